@@ -1,0 +1,6 @@
+# Every target is a task of .ci/run, which CI runs too. `make help` describes them.
+TASKS := test lint race matrix soak fuzz bench storms examples alerts ci help
+
+.PHONY: $(TASKS)
+$(TASKS):
+	@bash .ci/run $@
