@@ -30,7 +30,7 @@ const (
 func echoNetwork() *faultnet.Network {
 	return &faultnet.Network{Dialer: func(context.Context, string, string) (net.Conn, error) {
 		client, server := net.Pipe()
-		go io.Copy(server, server)
+		go func() { _, _ = io.Copy(server, server) }()
 		return client, nil
 	}}
 }

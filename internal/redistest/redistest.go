@@ -47,6 +47,9 @@ type Server struct {
 // Start returns an empty Redis of the kind that the environment chooses. The
 // test may flush and reconfigure it, and may run in parallel with others. Call
 // t.Parallel first, so that a paused test does not hold a deployment.
+//
+// miniredis visits every key on each command to keep its TTLs moving, so a test
+// with more than a few thousand keys needs StartReal.
 func Start(t testing.TB) *Server {
 	t.Helper()
 	s := mustSettings(t)
