@@ -1,0 +1,178 @@
+package store
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// maxSenders is how many batches of a lane are in flight at once. More gain
+	// nothing on loopback, and fewer lose to network delay.
+	maxSenders = 4
+	// A batch is full at either limit, so that it neither holds Redis for long nor
+	// outlasts the timeout on the wire.
+	maxBatchItems = 256
+	maxBatchBytes = 1 << 20
+)
+
+// A lane carries one kind of command to one node. Commands queue while round trips
+// are in flight, and a queue leaves as one batch as soon as a sender is free: there
+// is no timer to wait for.
+type lane[Q any] struct {
+	node  *node
+	send  func(ctx context.Context, rdb redis.UniversalClient, items []Q, timed bool) (replies, error)
+	route func(Q) string // the key that picks the node
+	weigh func(Q) int    // the bytes that an item sends; nil if they are few
+
+	replySize atomic.Int64 // the mean of the last batch
+
+	mu      sync.Mutex
+	queue   []*batch[Q] // not sent yet; only the last takes more items
+	senders int
+	places  map[string]int // where the last batch has each key; nil if items never repeat
+}
+
+type batch[Q any] struct {
+	round
+	items []Q
+	bytes int
+	timed bool
+}
+
+// exchange queues items on their nodes' lanes and appends a ticket for each.
+func exchange[Q any](ctx context.Context, c *Conn, pick func(*node) *lane[Q], items []Q, timed bool, tickets []ticket) []ticket {
+	// Handing a lone command to another goroutine halves its rate. The caller can
+	// send it if the timeout, which is all that bounds that, ends before its deadline.
+	deadline, hurried := ctx.Deadline()
+	inline := c.prompt && (!hurried || time.Until(deadline) > c.timeout)
+	if c.cluster == nil {
+		return pick(c.first).add(items, timed, inline, tickets)
+	}
+	route := pick(c.first).route
+	for i := range items {
+		tickets = pick(c.nodeOf(route(items[i]))).add(items[i:i+1], timed, inline && len(items) == 1, tickets)
+	}
+	return tickets
+}
+
+// add never puts an item in a batch that has left. That batch might have been read
+// before a write that the item's caller has seen confirmed.
+func (l *lane[Q]) add(items []Q, timed, inline bool, tickets []ticket) []ticket {
+	if cause := l.node.open.Load(); cause != nil {
+		refused := failedRound(*cause)
+		for range items {
+			tickets = append(tickets, ticket{round: refused})
+		}
+		return tickets
+	}
+	l.mu.Lock()
+	queued := len(l.queue)
+	for i := range items {
+		tickets = append(tickets, l.place(items[i], timed, len(items)-i))
+	}
+	if inline && l.senders == 0 && len(l.queue) == 1 {
+		l.senders++
+		b := l.pop()
+		l.mu.Unlock()
+		l.run(b)
+		l.mu.Lock()
+		l.senders--
+		queued = 0
+	}
+	// A batch that was already waiting has had its sender started.
+	recruits := min(len(l.queue)-queued, maxSenders-l.senders)
+	l.senders += max(recruits, 0)
+	l.mu.Unlock()
+	for range recruits {
+		if !l.node.conn.tasks.Go(l.drain) {
+			l.drain() // closed: run fails each batch at once
+		}
+	}
+	return tickets
+}
+
+func (l *lane[Q]) place(item Q, timed bool, coming int) ticket {
+	var b *batch[Q]
+	if n := len(l.queue); n > 0 {
+		b = l.queue[n-1]
+	}
+	if b == nil || len(b.items) >= maxBatchItems || b.bytes >= maxBatchBytes || b.ended.Load() {
+		// Senders that are stuck on a frozen node leave timed-out batches behind.
+		for len(l.queue) > 0 && l.queue[0].ended.Load() && b.ended.Load() {
+			l.pop()
+		}
+		b = &batch[Q]{items: make([]Q, 0, min(coming+8*l.senders, maxBatchItems))}
+		b.begin(l.node, l.route(item))
+		l.queue = append(l.queue, b)
+		clear(l.places)
+	}
+	b.timed = b.timed || timed
+	// The first item is not listed, so a lone caller pays nothing for the map.
+	if l.places != nil && len(b.items) > 0 {
+		key := l.route(item)
+		if i, listed := l.places[key]; listed || key == b.key {
+			return ticket{&b.round, i}
+		}
+		l.places[key] = len(b.items)
+	}
+	b.items = append(b.items, item)
+	b.bytes += int(l.replySize.Load())
+	if l.weigh != nil {
+		b.bytes += l.weigh(item)
+	}
+	return ticket{&b.round, len(b.items) - 1}
+}
+
+func (l *lane[Q]) pop() *batch[Q] {
+	b := l.queue[0]
+	l.queue[0] = nil
+	if len(l.queue) == 1 {
+		l.queue = l.queue[:0]
+	} else {
+		l.queue = l.queue[1:]
+	}
+	return b
+}
+
+func (l *lane[Q]) drain() {
+	for {
+		// Callers that can run now are about to queue. Letting them go first makes
+		// batches larger exactly when processor time is what is scarce.
+		runtime.Gosched()
+		l.mu.Lock()
+		if len(l.queue) == 0 {
+			l.senders--
+			l.mu.Unlock()
+			return
+		}
+		b := l.pop()
+		l.mu.Unlock()
+		l.run(b)
+	}
+}
+
+func (l *lane[Q]) run(b *batch[Q]) {
+	c := l.node.conn
+	if c.ctx.Err() != nil {
+		b.end(replies{}, errStopped)
+	}
+	if b.ended.Load() {
+		return
+	}
+	now := uptime()
+	b.sent.Store(int64(now))
+	r, err := l.send(&b.round, c.client(now), b.items, b.timed)
+	if err == nil {
+		bytes := 0
+		for _, text := range r.texts {
+			bytes += len(text)
+		}
+		l.replySize.Store(int64(bytes / len(b.items)))
+	}
+	b.end(r, classify(err))
+}

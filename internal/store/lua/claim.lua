@@ -1,0 +1,30 @@
+-- Replies with the entry if it is fresh, '+token' for a lease that is ours, or
+-- '-token|flags' for another's. An expired body stays readable under the lease.
+local function step(key, nonce, stamp, replace)
+  local e = read(key)
+  if e.stamp ~= stamp then
+    -- A tag has changed, which ends the lease as well as the body.
+    empty(e)
+    unlease(key, e)
+  end
+  if e.body ~= '' and e.fresh > now and replace ~= '*' and tonumber(replace) ~= e.fresh then
+    return e.text
+  end
+  -- A deadline too far ahead is damage, or a clock that was set back.
+  if e.deadline > now and e.deadline <= now + 2 * LEASE then
+    if string.sub(e.token, 1, #nonce) == nonce then
+      return '+' .. e.token
+    end
+    if e.waiters == '' then
+      e.waiters = 'w'
+      save(key, e)
+    end
+    return '-' .. e.token .. '|' .. e.state
+  end
+  if e.mark <= now then
+    e.mark = 0
+  end
+  grant(e, nonce, stamp, '')
+  save(key, e)
+  return '+' .. e.token
+end

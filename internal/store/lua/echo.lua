@@ -1,0 +1,3 @@
+local function step()
+  return publish('#echo:' .. ARGV[2], '')
+end

@@ -1,0 +1,47 @@
+-- An entry is cg1|stamp|fresh|keep|mark|token|deadline|flags|body.
+local LEASE = 3500
+
+local function read(key)
+  local text = redis.pcall('GET', key)
+  if type(text) == 'string' then
+    local stamp, fresh, keep, mark, token, deadline, state, waiters, at =
+      string.match(text, '^cg1|(%w*)|(%d+)|(%-?%d+)|(%d+)|([%w.]*)|(%d+)|([qs]?)(w?)|()')
+    if stamp and #fresh < 14 and #keep < 14 and #mark < 14 and #deadline < 14 then
+      return {
+        stamp = stamp, fresh = tonumber(fresh), keep = tonumber(keep), mark = tonumber(mark), token = token,
+        deadline = tonumber(deadline), state = state, waiters = waiters, body = string.sub(text, at), text = text,
+      }
+    end
+  end
+  return {stamp = '', fresh = 0, keep = 0, mark = 0, token = '', deadline = 0, state = '', waiters = '', body = ''}
+end
+
+-- The key lives as long as the last of its body, its lease and its mark.
+local function save(key, e)
+  local last = math.max(e.mark, e.deadline, e.fresh + e.keep)
+  if last <= now and e.keep >= 0 then
+    return redis.call('DEL', key)
+  end
+  local text = string.format('cg1|%s|%d|%d|%d|%s|%d|%s%s|',
+    e.stamp, e.fresh, e.keep, e.mark, e.token, e.deadline, e.state, e.waiters) .. e.body
+  if e.keep < 0 then
+    return redis.call('SET', key, text)
+  end
+  return redis.call('SET', key, text, 'PXAT', int(last))
+end
+
+local function empty(e)
+  e.fresh, e.keep, e.body = 0, 0, ''
+end
+
+local function grant(e, nonce, stamp, state)
+  e.stamp, e.token, e.deadline, e.state = stamp, mint(nonce), now + LEASE, state
+end
+
+local function unlease(key, e)
+  if e.waiters ~= '' then
+    publish('#wake', key)
+  end
+  e.token, e.deadline, e.state, e.waiters = '', 0, '', ''
+end
+
