@@ -1,0 +1,75 @@
+package cacheguard
+
+import (
+	"time"
+
+	"github.com/cacheguard/cacheguard/internal/flight"
+	"github.com/cacheguard/cacheguard/internal/store"
+)
+
+// A lookup is one key of one call, on its way through the tiers.
+type lookup[K comparable, V any] struct {
+	Entry[V]
+	key   K
+	state state
+	err   error
+
+	ref store.Ref
+	// seen is the entry behind the answer, or else the last one that Redis showed.
+	seen   store.Entry
+	seenAt time.Time // a moment at or before which seen.Left was true; only for a timed read
+	route  flight.Route
+
+	missed  bool // Redis had nothing to serve
+	due     bool // answered from an entry that should be refreshed
+	audited bool // the filter rejected it, and is being checked
+}
+
+type state uint8
+
+const (
+	open     state = iota // not settled yet
+	answered              // has a value
+	absent                // the source has no such row
+	filtered              // absent by the Bloom filter
+	failed                // has an error
+)
+
+// A moment is when a call began, by the clocks that decide which loads it may share
+// and whether its answer may enter the local tier.
+type moment struct {
+	tick  flight.Tick
+	local localMoment
+}
+
+type localMoment struct {
+	version uint64
+	time    time.Time
+}
+
+func newLookups[K comparable, V any](keys []K) []lookup[K, V] {
+	lookups := make([]lookup[K, V], len(keys))
+	for i, key := range keys {
+		lookups[i].key = key
+	}
+	return lookups
+}
+
+func (l *lookup[K, V]) answer(v V, from Source) {
+	l.Value, l.Source, l.state, l.err = v, from, answered, nil
+}
+
+func (l *lookup[K, V]) miss(err error, from Source) { l.Source, l.state, l.err = from, absent, err }
+
+func (l *lookup[K, V]) fail(err error) { l.state, l.err = failed, err }
+
+// unsettled yields the lookups that are still open.
+func unsettled[K comparable, V any](lookups []lookup[K, V]) func(yield func(*lookup[K, V]) bool) {
+	return func(yield func(*lookup[K, V]) bool) {
+		for i := range lookups {
+			if lookups[i].state == open && !yield(&lookups[i]) {
+				return
+			}
+		}
+	}
+}

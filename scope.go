@@ -1,0 +1,55 @@
+package cacheguard
+
+import (
+	"context"
+
+	"github.com/cacheguard/cacheguard/internal/flight"
+	"github.com/cacheguard/cacheguard/internal/limit"
+)
+
+// Bypass returns a context under which reads of every cache call the loader directly,
+// on the caller's goroutine, and share and store nothing. Use it inside a
+// transaction, whose uncommitted rows nobody else may see.
+func Bypass(ctx context.Context) context.Context {
+	return context.WithValue(ctx, scopeKey{}, &scope{bypass: true})
+}
+
+type scopeKey struct{}
+
+// A scope is what a context says about its caller: that it bypasses the cache, or
+// that it is a loader. It is nil for any other caller.
+type scope struct {
+	bypass bool
+
+	parent *scope // the loader that started this load
+	flight *flight.Flight
+	seat   limit.Seat
+	// loading reports whether this load, while it lasts, has the key of that cache.
+	loading func(cache *counters, key string) bool
+}
+
+func scopeOf(ctx context.Context) *scope {
+	s, _ := ctx.Value(scopeKey{}).(*scope)
+	return s
+}
+
+func (s *scope) bypasses() bool { return s != nil && s.bypass }
+
+// inside reports whether the caller is the loader of key, or was started by it.
+func (s *scope) inside(cache *counters, key string) bool {
+	return s != nil && (s.loading(cache, key) || s.parent.inside(cache, key))
+}
+
+// waiter returns what the caller brings to [flight.Call.Wait].
+func (s *scope) waiter(patience <-chan struct{}) flight.Waiter {
+	if s == nil {
+		return flight.Waiter{Patience: patience}
+	}
+	return flight.Waiter{Patience: patience, Flight: s.flight, Spare: s.seat.Spare}
+}
+
+// unscoped returns a context for work that its caller does not wait for, or that
+// exists to store.
+func unscoped(ctx context.Context) context.Context {
+	return context.WithValue(ctx, scopeKey{}, (*scope)(nil))
+}

@@ -1,0 +1,184 @@
+package cacheguard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/cacheguard/cacheguard/internal/store"
+	"github.com/cacheguard/cacheguard/internal/task"
+	"github.com/cacheguard/cacheguard/internal/value"
+)
+
+// source is the user's loader, in either of its forms.
+type source[K comparable, V any] struct {
+	one  Loader[K, V]
+	many BatchLoader[K, V]
+}
+
+func (s source[K, V]) exists() bool { return s.one != nil || s.many != nil }
+
+// A row is what the source said about a key.
+type row[V any] struct {
+	value  V
+	absent error // matches ErrNotFound; nil if the row exists
+}
+
+// values turns what the source says into entries, and entries into answers.
+type values[K comparable, V any] struct {
+	*parts
+	codec    *value.Codec[V]
+	absence  absence
+	notFound error // absence, boxed once
+
+	ttl, nullTTL time.Duration
+	ttlOf        func(K, V) time.Duration
+	jitter       float64
+}
+
+func newValues[K comparable, V any](p *parts, cfg *config, codec *value.Codec[V], ttlOf func(K, V) time.Duration) *values[K, V] {
+	v := &values[K, V]{parts: p, codec: codec, absence: newAbsence(cfg.notFound), ttl: cfg.ttl, ttlOf: ttlOf, jitter: cfg.jitter}
+	v.notFound, v.nullTTL = v.absence, min(time.Minute, cfg.ttl)
+	if cfg.nullTTL != nil {
+		v.nullTTL = *cfg.nullTTL
+	}
+	return v
+}
+
+// fetch returns a row for each key, or the error of the first call that failed.
+func (vs *values[K, V]) fetch(ctx context.Context, src source[K, V], keys []K) ([]row[V], error) {
+	rows := make([]row[V], len(keys))
+	if src.many != nil {
+		found, err := src.many(ctx, slices.Clone(keys))
+		switch {
+		case err == nil:
+			for i, key := range keys {
+				v, ok := found[key]
+				if rows[i] = vs.row(v); !ok {
+					rows[i].absent = vs.notFound
+				}
+			}
+			return rows, nil
+		case !vs.absence.reportedBy(err):
+			return nil, err
+		case len(keys) == 1:
+			rows[0].absent = append(absence{err}, vs.absence...)
+			return rows, nil
+		}
+		// The loader did not say which of its keys is absent, so ask for each.
+	}
+	for i, key := range keys {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if src.many != nil {
+			single, err := vs.fetch(ctx, src, keys[i:i+1])
+			if err != nil {
+				return nil, err
+			}
+			rows[i] = single[0]
+		} else if v, err := src.one(ctx, key); err == nil {
+			rows[i] = vs.row(v)
+		} else if vs.absence.reportedBy(err) {
+			rows[i].absent = append(absence{err}, vs.absence...)
+		} else {
+			return nil, err
+		}
+	}
+	return rows, nil
+}
+
+func (vs *values[K, V]) row(v V) row[V] {
+	if reflect.TypeFor[V]().Kind() == reflect.Pointer && reflect.ValueOf(v).IsNil() {
+		return row[V]{absent: vs.notFound}
+	}
+	return row[V]{value: v}
+}
+
+// pack returns the body for a row, and the value that it decodes to. A body whose TTL
+// is zero is for sharing in this process only.
+func (vs *values[K, V]) pack(key K, r row[V], replaces string) (body store.Body, decoded V, err error) {
+	if r.absent != nil {
+		return store.Body{Kind: store.Null, TTL: jittered(vs.nullTTL, vs.jitter)}, decoded, nil
+	}
+	ttl := vs.ttl
+	if vs.ttlOf != nil {
+		ttl = min(vs.ttlOf(key, r.value), maxDuration)
+	}
+	payload, decoded, err := vs.codec.Encode(r.value)
+	if err != nil {
+		vs.stats.unstorable.Add(1)
+		return body, r.value, fmt.Errorf("cacheguard: the value cannot be stored: %w", err)
+	}
+	return store.Body{Kind: store.Value, Type: vs.codec.Print(replaces), Payload: payload, TTL: jittered(ttl, vs.jitter)}, decoded, nil
+}
+
+// settle answers a lookup from the entry that it has seen, unless that is damaged or
+// was written for another type.
+func (vs *values[K, V]) settle(l *lookup[K, V], from Source) bool {
+	switch l.seen.Kind {
+	case store.Null:
+		l.miss(vs.notFound, from)
+	case store.Value:
+		v, err := vs.codec.Decode(l.seen.Type, l.seen.Payload)
+		if err != nil {
+			l.seen.Kind = store.Nothing
+			return false
+		}
+		l.answer(v, from)
+	case store.Nothing:
+		return false
+	}
+	return true
+}
+
+// loadDirectly settles lookups under Bypass.
+func (vs *values[K, V]) loadDirectly(ctx context.Context, lookups []lookup[K, V], src source[K, V]) {
+	var keys []K
+	for l := range unsettled(lookups) {
+		keys = append(keys, l.key)
+	}
+	var rows []row[V]
+	err := ErrNotCached
+	if src.exists() && keys != nil {
+		err = task.Protect(func() (err error) {
+			rows, err = vs.fetch(ctx, src, keys)
+			return err
+		})
+	}
+	for l := range unsettled(lookups) {
+		if err != nil {
+			l.fail(err)
+			continue
+		}
+		if rows[0].absent != nil {
+			l.miss(rows[0].absent, FromLoader)
+		} else {
+			l.answer(rows[0].value, FromLoader)
+		}
+		rows = rows[1:]
+	}
+}
+
+// conclude counts how lookups ended. One that is still open was a Peek.
+func (vs *values[K, V]) conclude(lookups []lookup[K, V]) {
+	var n tally
+	for i := range lookups {
+		l := &lookups[i]
+		switch {
+		case l.state == open && l.seen.Err != nil:
+			l.fail(because(ErrNotCached, l.seen.Err))
+		case l.state == open:
+			l.fail(ErrNotCached)
+		case l.state == filtered:
+			l.err = vs.notFound
+		case l.state == failed && !l.missed && errors.Is(l.err, ErrInvalidKey):
+			vs.stats.invalidKeys.Add(1)
+		}
+		n.add(l.state, l.Source, l.missed)
+	}
+	vs.stats.add(&n)
+}
