@@ -3,6 +3,7 @@ package cacheguard_test
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -18,7 +19,12 @@ import (
 	"github.com/cacheguard/cacheguard/internal/redistest"
 )
 
-func TestMain(m *testing.M) { os.Exit(redistest.Main(m)) }
+func TestMain(m *testing.M) {
+	// The tests mostly wait for TTLs and leases, so more can run than there are cores.
+	// The command line is parsed later, and still has the last word.
+	_ = flag.Set("test.parallel", "8")
+	os.Exit(redistest.Main(m))
+}
 
 // patience bounds every wait for something that should happen. It is long, so that a
 // busy machine fails no test; a test that passes never waits it out.
