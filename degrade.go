@@ -54,7 +54,8 @@ func (d *degrader[K, V]) rescue(ctx context.Context, lookups []lookup[K, V]) {
 	if d.anyStale(lookups) {
 		d.serveStale(ctx, lookups)
 	}
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if l.state = failed; d.fallback == nil {
 			continue
 		}
@@ -69,7 +70,8 @@ func (d *degrader[K, V]) rescue(ctx context.Context, lookups []lookup[K, V]) {
 }
 
 func (d *degrader[K, V]) anyStale(lookups []lookup[K, V]) bool {
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if servesStale(&l.seen, d.maxStale) {
 			return true
 		}
@@ -82,7 +84,8 @@ func (d *degrader[K, V]) anyStale(lookups []lookup[K, V]) bool {
 func (d *degrader[K, V]) serveStale(ctx context.Context, lookups []lookup[K, V]) {
 	d.remote.owed.screen(lookups)
 	d.remote.look(ctx, lookups, true)
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if l.route != flight.Offline {
 			d.remote.serve(l, d.maxStale)
 		}

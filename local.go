@@ -169,7 +169,8 @@ func (t *localTier[K, V]) get(lookups []lookup[K, V], stats *counters) bool {
 		return false
 	}
 	var hits, nulls uint64
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		e, ok := t.entries.GetIfPresent(t.keyOf(l.key))
 		switch {
 		case !ok || t.changed.since(e.version, e.names):

@@ -1,6 +1,7 @@
 package cacheguard
 
 import (
+	"iter"
 	"time"
 
 	"github.com/cacheguard/cacheguard/internal/flight"
@@ -63,11 +64,12 @@ func (l *lookup[K, V]) miss(err error, from Source) { l.Source, l.state, l.err =
 
 func (l *lookup[K, V]) fail(err error) { l.state, l.err = failed, err }
 
-// unsettled yields the lookups that are still open.
-func unsettled[K comparable, V any](lookups []lookup[K, V]) func(yield func(*lookup[K, V]) bool) {
-	return func(yield func(*lookup[K, V]) bool) {
+// unsettled yields the indexes of the lookups that are still open. Pointers would move
+// the lookup of every Get to the heap.
+func unsettled[K comparable, V any](lookups []lookup[K, V]) iter.Seq[int] {
+	return func(yield func(int) bool) {
 		for i := range lookups {
-			if lookups[i].state == open && !yield(&lookups[i]) {
+			if lookups[i].state == open && !yield(i) {
 				return
 			}
 		}

@@ -117,7 +117,8 @@ func (o *owed) screen[K comparable, V any](lookups []lookup[K, V]) {
 	}
 	o.mu.RLock()
 	defer o.mu.RUnlock()
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if o.all != 0 || o.keys[l.ref.Key] != 0 || slices.ContainsFunc(l.ref.Tags, func(tag string) bool { return o.tags[tag] != 0 }) {
 			l.route, l.seen = flight.Offline, store.Entry{Err: errOwed}
 		}

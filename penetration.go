@@ -116,7 +116,8 @@ func (s *keyspace[K]) validate[V any](lookups []lookup[K, V]) {
 // refuseOwn fails the keys that the caller is loading. It would wait for itself, or
 // store the old value as the new one.
 func (s *keyspace[K]) refuseOwn[V any](lookups []lookup[K, V], caller *scope, cache *counters) {
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if text, err := s.entry(l.key); err == nil && caller.inside(cache, text) {
 			l.fail(errOwnKey)
 		}
@@ -126,7 +127,8 @@ func (s *keyspace[K]) refuseOwn[V any](lookups []lookup[K, V], caller *scope, ca
 // locate is the last step before any I/O, so it also turns away a caller that has left.
 func (s *keyspace[K]) locate[V any](ctx context.Context, lookups []lookup[K, V]) {
 	left := ctx.Err()
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		var err error
 		if l.ref, err = s.ref(l.key); err != nil {
 			l.fail(err)

@@ -23,7 +23,8 @@ func newRedisTier[K comparable, V any](p *parts, cfg *config, values *values[K, 
 
 func (t *redisTier[K, V]) read(ctx context.Context, lookups []lookup[K, V]) {
 	t.look(ctx, lookups, t.timed)
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		l.missed = !t.serve(l, t.logical)
 	}
 }
@@ -34,7 +35,8 @@ func (t *redisTier[K, V]) look(ctx context.Context, lookups []lookup[K, V], time
 	if len(lookups) > 1 {
 		refs, entries = make([]store.Ref, 0, len(lookups)), make([]store.Entry, len(lookups))
 	}
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if l.route != flight.Offline {
 			refs = append(refs, l.ref)
 		}
@@ -47,7 +49,8 @@ func (t *redisTier[K, V]) look(ctx context.Context, lookups []lookup[K, V], time
 		at = time.Now()
 	}
 	t.conn.Read(ctx, refs, timed, entries)
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if l.route == flight.Offline {
 			continue
 		}

@@ -138,7 +138,8 @@ func (vs *values[K, V]) settle(l *lookup[K, V], from Source) bool {
 // loadDirectly settles lookups under Bypass.
 func (vs *values[K, V]) loadDirectly(ctx context.Context, lookups []lookup[K, V], src source[K, V]) {
 	var keys []K
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		keys = append(keys, l.key)
 	}
 	var rows []row[V]
@@ -149,7 +150,8 @@ func (vs *values[K, V]) loadDirectly(ctx context.Context, lookups []lookup[K, V]
 			return err
 		})
 	}
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if err != nil {
 			l.fail(err)
 			continue

@@ -179,7 +179,8 @@ func (w *warmer[K, V]) warm(ctx context.Context, lookups []lookup[K, V], src sou
 	w.keys.validate(lookups)
 	w.keys.locate(ctx, lookups)
 	w.remote.look(ctx, lookups, true)
-	for l := range unsettled(lookups) {
+	for i := range unsettled(lookups) {
+		l := &lookups[i]
 		if l.seen.Err != nil {
 			l.fail(l.seen.Err)
 		} else if !h.due(&l.seen) {

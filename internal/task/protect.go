@@ -20,12 +20,15 @@ func (e *PanicError) Error() string { return "panic: " + e.message }
 
 // Protect calls f and turns its panic into a [*PanicError].
 func Protect(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = &PanicError{message: fmt.Sprint(p), Stack: debug.Stack()}
-		}
-	}()
+	defer Recover(&err)
 	return f()
+}
+
+// Recover, when deferred, stores a panic in *err as a [*PanicError].
+func Recover(err *error) {
+	if p := recover(); p != nil {
+		*err = &PanicError{message: fmt.Sprint(p), Stack: debug.Stack()}
+	}
 }
 
 // Isolate is [Protect] on a goroutine of its own, so that the caller also

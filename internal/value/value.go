@@ -54,24 +54,22 @@ func (c *Codec[V]) Print(replaces string) string {
 
 // Encode returns the payload for v and the value that it decodes to.
 func (c *Codec[V]) Encode(v V) (payload string, decoded V, err error) {
-	err = task.Protect(func() error {
-		data, err := c.marshal(&v)
-		if err != nil {
-			return err
-		}
-		if len(data) > codec.MaxSize {
-			return fmt.Errorf("%d bytes is over the limit of 32 MiB", len(data))
-		}
-		payload = string(data)
-		if decoded, err = c.Decode(c.print, payload); err != nil {
-			return fmt.Errorf("it does not decode again: %w", err)
-		}
-		return nil
-	})
-	return payload, decoded, err
+	data, err := c.marshal(&v)
+	if err != nil {
+		return "", decoded, err
+	}
+	if len(data) > codec.MaxSize {
+		return "", decoded, fmt.Errorf("%d bytes is over the limit of 32 MiB", len(data))
+	}
+	payload = string(data)
+	if decoded, err = c.Decode(c.print, payload); err != nil {
+		return "", decoded, fmt.Errorf("it does not decode again: %w", err)
+	}
+	return payload, decoded, nil
 }
 
-func (c *Codec[V]) marshal(v *V) ([]byte, error) {
+func (c *Codec[V]) marshal(v *V) (_ []byte, err error) {
+	defer task.Recover(&err)
 	if c.custom != nil {
 		return c.custom.Marshal(*v)
 	}
@@ -94,13 +92,15 @@ func (c *Codec[V]) Decode(fingerprint, payload string) (v V, err error) {
 	// The decoder works on a copy of its input, and only the strings that it
 	// returns point into the original, so nothing can write to these bytes.
 	data := unsafe.Slice(unsafe.StringData(payload), len(payload)) //nolint:gosec // see above
-	err = task.Protect(func() error { return json.UnmarshalOf(data, &v, noCopy...) })
+	defer task.Recover(&err)
+	err = json.UnmarshalOf(data, &v, noCopy...)
 	return v, err
 }
 
 var noCopy = []json.DecodeOptionFunc{json.DecodeNoCopyString()}
 
 func (c *Codec[V]) decodeCustom(payload string) (v V, err error) {
-	err = task.Protect(func() error { return c.custom.Unmarshal([]byte(payload), &v) })
+	defer task.Recover(&err)
+	err = c.custom.Unmarshal([]byte(payload), &v)
 	return v, err
 }
