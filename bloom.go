@@ -68,14 +68,17 @@ func (f *filter) screen[K comparable, V any](ctx context.Context, lookups []look
 	rejected, err := f.confirm(ctx, local, suspects)
 	for _, s := range rejected {
 		l := &lookups[s.index]
-		switch {
-		case errors.Is(err, store.ErrUnavailable) && f.conn.Single():
-			l.route, l.seen.Err = flight.Offline, err // one timeout is all that a call may pay
-		case err != nil:
-		case audits && f.auditDue():
-			l.audited = true
-		default:
+		if l.audited = audits && f.auditDue(); !l.audited {
 			l.state = filtered
+		}
+	}
+	if !errors.Is(err, store.ErrUnavailable) {
+		return
+	}
+	for i := range unsettled(lookups) {
+		// A call pays only once for a silent node.
+		if l := &lookups[i]; f.shared.Beside(l.ref.Key) {
+			l.route, l.seen.Err = flight.Offline, err
 		}
 	}
 }
@@ -102,9 +105,9 @@ func (c *filterCopy) unset(key string) []uint64 {
 	return unset
 }
 
-// confirm returns the suspects that have a bit unset in Redis too, or all of them and
-// an error. One bit usually decides, so it asks for the others only if that one is set.
-// The copy learns the bits that it lacked.
+// confirm returns the suspects that have a bit unset in Redis too. One bit usually
+// decides, so it asks for the others only if that one is set. The copy learns the bits
+// that it lacked.
 func (f *filter) confirm(ctx context.Context, local *filterCopy, suspects []suspect) ([]suspect, error) {
 	rejected := 0 // they gather at the front
 	for _, most := range [...]int{1, store.MaxFilterHashes} {
@@ -120,7 +123,7 @@ func (f *filter) confirm(ctx context.Context, local *filterCopy, suspects []susp
 			if errors.Is(err, store.ErrFilterChanged) {
 				f.forget(local)
 			}
-			return suspects, err
+			return nil, err
 		}
 		for i := rejected; i < len(suspects); i++ {
 			s := &suspects[i]
@@ -160,23 +163,23 @@ func (f *filter) audit[K comparable, V any](ctx context.Context, lookups []looku
 		if l.audited && l.state == failed && ctx.Err() == nil {
 			l.state, l.missed = filtered, false // the filter's answer stands
 		}
-		if l.audited && l.state == answered && f.hides(l.ref.Key) {
+		if l.audited && l.state == answered && f.hides(ctx, l.ref.Key) {
 			f.stats.bloomErrors.Add(1)
 			f.log.Once("the Bloom filter hid a row, and is being rebuilt; call Delete after every insert, and have the scan give every key", "key", l.ref.Key)
-			_ = f.shared.Drop(f.tasks.Context()) // if this fails, the next audit tries again
+			_ = f.shared.Drop(ctx) // if this fails, the next audit tries again
 			f.forget(f.local.Load())
 		}
 	}
 }
 
 // hides asks again, because the row may have been inserted and announced during its load.
-func (f *filter) hides(key string) bool {
+func (f *filter) hides(ctx context.Context, key string) bool {
 	local := f.local.Load()
 	if local == nil {
 		return false
 	}
-	rejected, err := f.confirm(f.tasks.Context(), local, []suspect{{unset: local.unset(key)}})
-	return err == nil && len(rejected) > 0
+	rejected, _ := f.confirm(ctx, local, []suspect{{unset: local.unset(key)}})
+	return len(rejected) > 0
 }
 
 func (f *filter) forget(local *filterCopy) {

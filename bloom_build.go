@@ -134,7 +134,7 @@ func (k *filterKeeper) copy(ctx context.Context, state store.FilterState) error 
 }
 
 func (k *filterKeeper) adopt(state store.FilterState, bits *bloom.BloomFilter) {
-	if old := k.local.Swap(&filterCopy{FilterState: state, geometry: state.Geometry.String(), bits: bits}); old == nil {
+	if old := k.local.Swap(&filterCopy{FilterState: state, geometry: state.String(), bits: bits}); old == nil {
 		k.log.Info("the Bloom filter is in use", "keys", state.Keys, "bytes", state.Bits/8)
 	}
 }
@@ -199,7 +199,7 @@ func (k *filterKeeper) build(ctx context.Context, old store.FilterState) error {
 
 	began := time.Now()
 	bits, keys, err := k.fill(ctx, geometry)
-	k.rested, k.failing = time.Now().Add(time.Since(began)), err != nil
+	k.rested, k.failing = time.Now().Add(time.Since(began)), true
 	if err != nil {
 		return fmt.Errorf("scan: %w", err)
 	}
@@ -207,6 +207,7 @@ func (k *filterKeeper) build(ctx context.Context, old store.FilterState) error {
 	if err := build.Commit(ctx, bits, keys, 2*k.every+defaultBloomRebuild); err != nil {
 		return err
 	}
+	k.failing = false
 	k.adopt(store.FilterState{Geometry: geometry, Generation: build.Generation(), Keys: keys}, bits)
 	return nil
 }

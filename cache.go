@@ -41,14 +41,13 @@ type Client[K comparable, V any] struct {
 
 // parts is what every part of a cache shares.
 type parts struct {
-	conn  *store.Conn
-	bus   *store.Bus
-	tasks *task.Group
-	stats *counters
-	owed  owed
-	log   *notice.Log
-	// patience is how long Close waits for each of its steps.
-	patience time.Duration
+	conn         *store.Conn
+	bus          *store.Bus
+	tasks        *task.Group
+	stats        *counters
+	owed         owed
+	log          *notice.Log
+	redisTimeout time.Duration
 }
 
 // New returns a cache that keeps its entries in rdb, under "cg:name:". Every client with
@@ -65,7 +64,7 @@ func New[K comparable, V any](rdb redis.UniversalClient, name string, opts ...Op
 		return nil, err
 	}
 
-	p := &parts{tasks: task.NewGroup(), stats: &counters{}, log: notice.New(cfg.logger.With("cache", name)), patience: cfg.redisTimeout}
+	p := &parts{tasks: task.NewGroup(), stats: &counters{}, log: notice.New(cfg.logger.With("cache", name)), redisTimeout: cfg.redisTimeout}
 	p.conn = store.Connect(rdb, names, cfg.redisTimeout, p.log)
 	shared := store.NewFilter(p.conn)
 
@@ -146,14 +145,15 @@ func (c *Client[K, V]) resolve(ctx context.Context, lookups []lookup[K, V], src 
 		return
 	}
 	c.hot.record(lookups)
-	if caller != nil {
-		c.keys.refuseOwn(lookups, caller, c.stats)
-	}
+	c.keys.refuseOwn(lookups, caller, c.parts)
 	if c.local.get(lookups, c.stats) {
 		return
 	}
 
-	began := moment{c.misses.calls.Now(), c.local.now()}
+	// In this order, so that any load which the call may share began after the moment
+	// that its answer is filed under in the local tier.
+	began := c.local.now()
+	since := c.misses.calls.Now()
 	c.keys.locate(ctx, lookups)
 	c.owed.screen(lookups)
 	c.filter.screen(ctx, lookups, src.exists())
@@ -162,11 +162,11 @@ func (c *Client[K, V]) resolve(ctx context.Context, lookups []lookup[K, V], src 
 	}
 	if src.exists() {
 		c.refresh.start(ctx, lookups, src)
-		c.degrader.rebuild(ctx, lookups, request[K, V]{source: src, since: began.tick})
+		c.degrader.rebuild(ctx, lookups, request[K, V]{source: src, since: since})
 		c.filter.audit(ctx, lookups)
 		c.degrader.rescue(ctx, lookups)
 	}
-	c.local.put(lookups, began.local)
+	c.local.put(lookups, began)
 	c.values.conclude(lookups)
 }
 
@@ -195,8 +195,8 @@ func (c *Client[K, V]) Close() error {
 	if c.closed.Swap(true) {
 		return nil
 	}
-	c.tasks.Stop(c.patience)
-	ctx, cancel := context.WithTimeout(context.Background(), 2*c.patience)
+	c.tasks.Stop(c.redisTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*c.redisTimeout)
 	defer cancel()
 	err := c.writer.flush(ctx)
 	c.conn.Close()

@@ -99,7 +99,7 @@ func (r *rebuilder[K, V]) claim(t *trip[K, V], jobs []*job[K, V], overdue bool) 
 		case store.Found:
 			res = &result[V]{kind: found, entry: j.Entry, at: at, waited: j.leases > 0}
 		case store.Failed:
-			if t.purpose != reading { // there is no point in loading what cannot be stored
+			if t.purpose != reading && j.Entry.Err != nil { // there is no point in loading what cannot be stored
 				res = &result[V]{kind: skipped, err: j.Entry.Err}
 			}
 		case store.Held:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -50,9 +51,10 @@ func (r *rebuilder[K, V]) load(t *trip[K, V], jobs []*job[K, V]) {
 		return
 	}
 	ld := &load[K, V]{rebuilder: r, trip: t, jobs: jobs, err: errNotLoaded}
-	ld.parent, ld.flight, ld.loading = t.parent, t.Flight, ld.has
+	ld.scope = scope{parent: t.parent, flight: t.Flight, cache: r.parts, loading: ld.has}
 	ld.seat.Loans, ld.seat.Spare, ld.seat.Nested = t.Loans, make(limit.Slot, 1), t.parent != nil
 	ld.hold()
+	ld.awaitTurn()
 
 	ctx, cancel := context.WithTimeout(context.WithValue(t.ctx, scopeKey{}, &ld.scope), r.timeout)
 	defer cancel()
@@ -81,6 +83,9 @@ func (ld *load[K, V]) hold() {
 	if ld.lag > 0 {
 		ld.conn.HonourClear(ld.trip.ctx, ld.leases, ld.lag)
 	}
+	if slices.ContainsFunc(ld.leases, (*store.Lease).Marked) {
+		ld.conn.Renew(ld.trip.ctx, ld.leases, store.Loading)
+	}
 	ld.renewal.Start(store.RenewEvery, func() {
 		holder := store.Loading
 		if ld.in(queued) {
@@ -92,7 +97,11 @@ func (ld *load[K, V]) hold() {
 
 // run takes the load through the guards, in the order that the docs give.
 func (ld *load[K, V]) run(ctx context.Context) ([]row[V], error) {
-	verdict, err := ld.guards.breaker.allow()
+	breaker := ld.guards.breaker
+	if ld.parent.inside(ld.parts) {
+		breaker = nil // it admitted the outer load, which may be its one test of the source
+	}
+	verdict, err := breaker.allow()
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +113,6 @@ func (ld *load[K, V]) run(ctx context.Context) ([]row[V], error) {
 		verdict(ErrOverloaded)
 		return nil, ctx.Err()
 	}
-	ld.awaitTurn(ctx)
 	if err := ld.guards.run(ctx, &ld.seat, ld.fetch); err != nil {
 		return nil, err
 	}
@@ -114,15 +122,16 @@ func (ld *load[K, V]) run(ctx context.Context) ([]row[V], error) {
 }
 
 // awaitTurn keeps a key to two loads at once, however fast it is deleted. Without a
-// lease nothing shows that the running load is out of date, so then it is one.
-func (ld *load[K, V]) awaitTurn(ctx context.Context) {
+// lease nothing shows that the running load is out of date, so then it is one. The wait
+// is bounded by the timeout of the load ahead, and does not use up this one's.
+func (ld *load[K, V]) awaitTurn() {
 	for _, j := range ld.jobs {
 		most := 2
 		if j.Token == "" {
 			most = 1
 		}
 		for ahead := ld.calls.Ahead(j.call, most); ahead != nil; ahead = ld.calls.Ahead(j.call, most) {
-			if ahead.Wait(ctx, flight.Waiter{Flight: ld.flight}) != nil {
+			if ahead.Wait(ld.trip.ctx, flight.Waiter{Flight: ld.flight}) != nil {
 				break
 			}
 		}
@@ -175,10 +184,7 @@ func (ld *load[K, V]) in(p phase) bool {
 	return ld.phase == p
 }
 
-func (ld *load[K, V]) has(cache *counters, key string) bool {
-	if cache != ld.stats {
-		return false
-	}
+func (ld *load[K, V]) has(key string) bool {
 	ld.mu.Lock()
 	defer ld.mu.Unlock()
 	if ld.keys == nil {

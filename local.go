@@ -61,8 +61,8 @@ func (c *localChanges) apply(ch store.Change) {
 	if c == nil {
 		return
 	}
-	if until := time.Now().Add(ch.Hold); ch.Hold > 0 && until.After(*c.held.Load()) {
-		c.held.Store(&until)
+	if ch.Hold > 0 {
+		c.hold(time.Now().Add(ch.Hold))
 	}
 	for _, key := range ch.Keys {
 		c.invalidate(key)
@@ -72,6 +72,14 @@ func (c *localChanges) apply(ch store.Change) {
 	}
 	if ch.All {
 		c.invalidate(c.all)
+	}
+}
+
+func (c *localChanges) hold(until time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if until.After(*c.held.Load()) {
+		c.held.Store(&until)
 	}
 }
 
@@ -97,6 +105,12 @@ type localTier[K comparable, V any] struct {
 	refreshAhead float64   // reads in that share of a TTL must reach Redis, to start the refresh
 	byText       bool      // == on K compares pointers, so keys go by their text
 	clone        func(V) V // nil if each hit must decode
+}
+
+// A localMoment is when a call began.
+type localMoment struct {
+	version uint64
+	time    time.Time
 }
 
 type localKey[K comparable] struct {

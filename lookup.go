@@ -36,18 +36,6 @@ const (
 	failed                // has an error
 )
 
-// A moment is when a call began, by the clocks that decide which loads it may share
-// and whether its answer may enter the local tier.
-type moment struct {
-	tick  flight.Tick
-	local localMoment
-}
-
-type localMoment struct {
-	version uint64
-	time    time.Time
-}
-
 func newLookups[K comparable, V any](keys []K) []lookup[K, V] {
 	lookups := make([]lookup[K, V], len(keys))
 	for i, key := range keys {

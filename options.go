@@ -14,8 +14,8 @@ import (
 // its functions are the cache's own, and reports each bad one by name.
 type Option func(*config)
 
-// Forever, given to [WithLogicalExpire] or [WithStaleIfError], keeps entries in Redis
-// without a TTL.
+// Forever keeps entries in Redis without a TTL, when given to [WithLogicalExpire] or
+// [WithStaleIfError].
 const Forever time.Duration = store.Forever
 
 // WithTTL sets how long a value is fresh. The default is 30 minutes.

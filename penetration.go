@@ -115,10 +115,13 @@ func (s *keyspace[K]) validate[V any](lookups []lookup[K, V]) {
 
 // refuseOwn fails the keys that the caller is loading. It would wait for itself, or
 // store the old value as the new one.
-func (s *keyspace[K]) refuseOwn[V any](lookups []lookup[K, V], caller *scope, cache *counters) {
+func (s *keyspace[K]) refuseOwn[V any](lookups []lookup[K, V], caller *scope, cache *parts) {
+	if caller == nil {
+		return
+	}
 	for i := range unsettled(lookups) {
 		l := &lookups[i]
-		if text, err := s.entry(l.key); err == nil && caller.inside(cache, text) {
+		if text, err := s.entry(l.key); err == nil && caller.loads(cache, text) {
 			l.fail(errOwnKey)
 		}
 	}

@@ -21,11 +21,11 @@ type scopeKey struct{}
 type scope struct {
 	bypass bool
 
-	parent *scope // the loader that started this load
-	flight *flight.Flight
-	seat   limit.Seat
-	// loading reports whether this load, while it lasts, has the key of that cache.
-	loading func(cache *counters, key string) bool
+	parent  *scope // the loader that started this load
+	flight  *flight.Flight
+	seat    limit.Seat
+	cache   *parts
+	loading func(key string) bool // whether this load, while it lasts, has the key
 }
 
 func scopeOf(ctx context.Context) *scope {
@@ -35,9 +35,14 @@ func scopeOf(ctx context.Context) *scope {
 
 func (s *scope) bypasses() bool { return s != nil && s.bypass }
 
-// inside reports whether the caller is the loader of key, or was started by it.
-func (s *scope) inside(cache *counters, key string) bool {
-	return s != nil && (s.loading(cache, key) || s.parent.inside(cache, key))
+// inside reports whether the caller is a loader of the cache, or was started by one.
+func (s *scope) inside(cache *parts) bool {
+	return s != nil && (s.cache == cache || s.parent.inside(cache))
+}
+
+// loads is inside, for the loader of one key.
+func (s *scope) loads(cache *parts, key string) bool {
+	return s != nil && (s.cache == cache && s.loading(key) || s.parent.loads(cache, key))
 }
 
 // waiter returns what the caller brings to [flight.Call.Wait].

@@ -177,6 +177,7 @@ func (w *warmer[K, V]) warm(ctx context.Context, lookups []lookup[K, V], src sou
 	defer w.pool.Release(1)
 	req := request[K, V]{source: src, since: w.misses.calls.Now(), purpose: warming}
 	w.keys.validate(lookups)
+	w.keys.refuseOwn(lookups, scopeOf(ctx), w.parts)
 	w.keys.locate(ctx, lookups)
 	w.remote.look(ctx, lookups, true)
 	for i := range unsettled(lookups) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/cacheguard/cacheguard/internal/store"
@@ -122,7 +123,7 @@ func (w *writer) conclude(ch, rest store.Change, err error) error {
 		w.tasks.Go(w.retry)
 	}
 	w.local.apply(ch)
-	if err != nil {
+	if err != nil && !rest.IsZero() {
 		w.log.Once("Redis did not confirm an invalidation; it is being retried", "error", err)
 		return because(ErrNotInvalidated, err)
 	}
@@ -132,9 +133,11 @@ func (w *writer) conclude(ch, rest store.Change, err error) error {
 // begin marks keys as being written, until the function that it returns is called.
 // Whatever is loaded under the mark expires with it, so no crash can leave it behind.
 func (w *writer) begin(keys []string) (end func()) {
+	var away atomic.Bool // which does not stop the write
 	mark := func() {
 		ch := store.Change{Keys: keys, Hold: writeHold + w.lag}
-		_, _ = w.store.Apply(context.Background(), ch) // Redis being down does not stop a write
+		_, err := w.store.Apply(context.Background(), ch)
+		away.Store(errors.Is(err, store.ErrUnavailable))
 		w.local.apply(ch)
 	}
 	mark()
@@ -142,7 +145,14 @@ func (w *writer) begin(keys []string) (end func()) {
 	renewal.Start(store.RenewEvery, mark)
 	return func() {
 		renewal.Stop()
-		_ = w.apply(context.Background(), store.Change{Keys: keys, Hold: w.lag})
+		ctx := context.Background()
+		if away.Load() {
+			// The call has paid its Redis timeout. A Redis that is back needs far less.
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, w.redisTimeout/10)
+			defer cancel()
+		}
+		_ = w.apply(ctx, store.Change{Keys: keys, Hold: w.lag})
 	}
 }
 
@@ -158,9 +168,13 @@ func (w *writer) set(ref store.Ref, body store.Body) error {
 	if err := w.conclude(store.Change{Keys: []string{ref.Key}, Hold: w.lag}, rest, err); err != nil {
 		return err
 	}
-	fill[0].Lease = lease
-	if w.conn.Fill(ctx, fill); fill[0].Err != nil {
-		return fmt.Errorf("cacheguard: the key is invalidated, but its value was not stored: %w", fill[0].Err)
+	if err == nil {
+		fill[0].Lease = lease
+		w.conn.Fill(ctx, fill)
+		err = fill[0].Err
+	}
+	if err != nil {
+		return fmt.Errorf("cacheguard: the key is invalidated, but its value was not stored: %w", err)
 	}
 	return nil
 }

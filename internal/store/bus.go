@@ -101,7 +101,7 @@ func (b *Bus) subscribe() error {
 		channels, patience = append(channels, c.changeChannel(), b.echo), silence
 	}
 	sub := c.rdb.Subscribe(c.ctx)
-	defer sub.Close()                                            //nolint:errcheck // nothing is left to do with it
+	defer sub.Close()
 	defer context.AfterFunc(c.ctx, func() { _ = sub.Close() })() // a read ignores the context
 	if err := sub.Subscribe(c.ctx, channels...); err != nil {
 		return err

@@ -19,10 +19,7 @@ import (
 // ErrUnavailable is matched by every error that is not a reply from Redis.
 var ErrUnavailable = errors.New("redis is unavailable")
 
-var (
-	errTimeout = fmt.Errorf("%w: no reply within the Redis timeout", ErrUnavailable)
-	errStopped = fmt.Errorf("%w: the cache is closed", ErrUnavailable)
-)
+var errTimeout = fmt.Errorf("%w: no reply within the Redis timeout", ErrUnavailable)
 
 // maxNodes bounds the nodes remembered from a Cluster whose addresses keep changing.
 const maxNodes = 2048
@@ -79,11 +76,8 @@ func Connect(rdb redis.UniversalClient, names Names, timeout time.Duration, log 
 	return c
 }
 
-// Close ends the connection's goroutines, and leaves the user's client open.
+// Close ends the connection's goroutines. Commands can still be sent.
 func (c *Conn) Close() { c.tasks.Stop(c.timeout) }
-
-// Single reports whether every key is on one server.
-func (c *Conn) Single() bool { return c.cluster == nil }
 
 // Failures returns the number of round trips that have failed.
 func (c *Conn) Failures() uint64 { return c.failed.Load() }
@@ -109,11 +103,7 @@ func (c *Conn) client(now time.Duration) redis.UniversalClient {
 	}
 	latest := c.clone.Load()
 	if latest == nil || now-latest.made > 100*time.Millisecond {
-		timeout := c.timeout
-		if own := rdb.Options().ReadTimeout; own > 0 {
-			timeout = min(timeout, own)
-		}
-		latest = &clone{rdb.WithTimeout(timeout), now}
+		latest = &clone{rdb.WithTimeout(c.timeout), now}
 		c.clone.Store(latest)
 	}
 	return latest.client

@@ -132,7 +132,8 @@ func parseEntry(text, stamp string, now int64) (e Entry, ok bool) {
 	if !ok || c.stamp != stamp {
 		return Entry{}, true
 	}
-	if now == 0 || c.deadline > now {
+	// A load that was claimed under a mark is no good to a read that begins after it.
+	if now == 0 && c.mark == 0 || now != 0 && c.deadline > now && (c.mark == 0 || c.mark > now) {
 		e.Lease = c.token
 	}
 	if body == "" {

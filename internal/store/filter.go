@@ -102,6 +102,9 @@ func (f *Filter) do(ctx context.Context, args ...string) (text string, now int64
 	return f.conn.run(ctx, f.call(args...))[0].wait(ctx)
 }
 
+// Beside reports whether key is on the filter's node.
+func (f *Filter) Beside(key string) bool { return f.conn.nodeOf(key) == f.conn.nodeOf(f.keys[0]) }
+
 func (f *Filter) mayExist() bool {
 	shapes := f.shapes.Load()
 	return f.conn.cluster == nil || shapes == nil || *shapes != ""

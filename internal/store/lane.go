@@ -47,9 +47,10 @@ type batch[Q any] struct {
 // exchange queues items on their nodes' lanes and appends a ticket for each.
 func exchange[Q any](ctx context.Context, c *Conn, pick func(*node) *lane[Q], items []Q, timed bool, tickets []ticket) []ticket {
 	// Handing a lone command to another goroutine halves its rate. The caller can
-	// send it if the timeout, which is all that bounds that, ends before its deadline.
+	// send it if its deadline is far enough for the worst case, a read that begins just
+	// before the round ends.
 	deadline, hurried := ctx.Deadline()
-	inline := c.prompt && (!hurried || time.Until(deadline) > c.timeout)
+	inline := c.prompt && (!hurried || time.Until(deadline) > 2*c.timeout)
 	if c.cluster == nil {
 		return pick(c.first).add(items, timed, inline, tickets)
 	}
@@ -90,7 +91,7 @@ func (l *lane[Q]) add(items []Q, timed, inline bool, tickets []ticket) []ticket 
 	l.mu.Unlock()
 	for range recruits {
 		if !l.node.conn.tasks.Go(l.drain) {
-			l.drain() // closed: run fails each batch at once
+			go l.drain() // a Write that outlives Close must still invalidate
 		}
 	}
 	return tickets
@@ -158,9 +159,6 @@ func (l *lane[Q]) drain() {
 
 func (l *lane[Q]) run(b *batch[Q]) {
 	c := l.node.conn
-	if c.ctx.Err() != nil {
-		b.end(replies{}, errStopped)
-	}
 	if b.ended.Load() {
 		return
 	}

@@ -48,6 +48,17 @@ type Lease struct {
 	tagLife time.Duration // how long its tags' generations are known to last
 }
 
+// Marked reports whether a recent DeleteTag or Clear limits the lease. The entry
+// learns of that from the next renewal or the fill.
+func (l *Lease) Marked() bool { return l.mark > 0 }
+
+func (l *Lease) markTime() string {
+	if !l.Marked() {
+		return "0"
+	}
+	return strconv.FormatInt(l.now+l.mark.Milliseconds(), 10)
+}
+
 // Claim asks for the lease on an entry. The caller sets Ref and Replace.
 type Claim struct {
 	Lease
@@ -122,7 +133,7 @@ func (c *Conn) HonourClear(ctx context.Context, leases []*Lease, lag time.Durati
 func (c *Conn) Renew(ctx context.Context, leases []*Lease, holder Holder) {
 	calls := make([]call, len(leases))
 	for i, lease := range leases {
-		calls[i] = call{script: renewScript, key: lease.Key, args: []string{lease.Token, string(holder)}}
+		calls[i] = call{script: renewScript, key: lease.Key, args: []string{lease.Token, string(holder), lease.markTime()}}
 	}
 	for _, t := range c.run(ctx, calls...) {
 		_, _, _ = t.wait(ctx)
@@ -170,11 +181,7 @@ func (f *Fill) call() call {
 	if f.Body.Kind == Nothing {
 		return call{script: releaseScript, key: f.Key, args: []string{f.Token, strconv.FormatBool(f.Drop)}}
 	}
-	mark := "0"
-	if f.mark > 0 {
-		mark = strconv.FormatInt(f.now+f.mark.Milliseconds(), 10)
-	}
-	return call{script: fillScript, key: f.Key, args: []string{f.Token, millis(f.Body.TTL), millis(f.Keep), mark, f.Body.encode()}}
+	return call{script: fillScript, key: f.Key, args: []string{f.Token, millis(f.Body.TTL), millis(f.Keep), f.markTime(), f.Body.encode()}}
 }
 
 // Lifetime returns how long an entry stays in Redis.

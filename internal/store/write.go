@@ -46,6 +46,7 @@ func (w *Writer) Apply(ctx context.Context, ch Change) (rest Change, err error) 
 
 // Seize is Apply for one key, and takes the key's lease in the same step. A late
 // copy of that command can only invalidate, as nobody fills under its token.
+// If only the lease is refused, the error comes with nothing to try again.
 func (w *Writer) Seize(ctx context.Context, ref Ref, hold, life time.Duration) (lease *Lease, rest Change, err error) {
 	ch := Change{Keys: []string{ref.Key}, Hold: hold}
 	tags := w.conn.useTags(ctx, 1, func(int) []string { return ref.Tags }, life).of(0)

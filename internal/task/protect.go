@@ -24,7 +24,7 @@ func Protect(f func() error) (err error) {
 	return f()
 }
 
-// Recover, when deferred, stores a panic in *err as a [*PanicError].
+// Recover stores a panic in *err as a [*PanicError]. It must be deferred.
 func Recover(err *error) {
 	if p := recover(); p != nil {
 		*err = &PanicError{message: fmt.Sprint(p), Stack: debug.Stack()}

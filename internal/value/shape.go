@@ -147,7 +147,7 @@ func (b *builder) checkPromoted(t reflect.Type) {
 		return
 	}
 	for f := range t.Fields() {
-		if !f.Anonymous || !encodesItself(f.Type) && !(f.Type.Kind() == reflect.Pointer && encodesItself(f.Type.Elem())) {
+		if marshals := encodesItself(f.Type) || f.Type.Kind() == reflect.Pointer && encodesItself(f.Type.Elem()); !f.Anonymous || !marshals {
 			b.lose("field "+t.Name()+"."+f.Name, "would be lost, because an embedded field's marshaler encodes the whole struct", "name the embedded field")
 		}
 	}

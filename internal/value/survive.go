@@ -47,25 +47,35 @@ func (s *shape) survives(v reflect.Value) error {
 			}
 		}
 	case dict:
-		for key, elem := range v.Seq2() {
-			if key.Kind() == reflect.String && !utf8.ValidString(key.String()) {
-				return errNotUTF8
-			}
-			if err := s.elem.survives(elem); err != nil {
-				return err
-			}
-		}
+		return s.membersSurvive(v)
 	case record:
-		for i := range s.fields {
-			f := &s.fields[i]
-			// The error is a nil embedded pointer, which has nothing to lose.
-			if inner, err := v.FieldByIndexErr(f.index); err == nil {
-				if err := f.shape.survives(inner); err != nil {
-					return fmt.Errorf("%s: %w", f.path, err)
-				}
+		return s.fieldsSurvive(v)
+	case scalar:
+	}
+	return nil
+}
+
+func (s *shape) membersSurvive(v reflect.Value) error {
+	for key, elem := range v.Seq2() {
+		if key.Kind() == reflect.String && !utf8.ValidString(key.String()) {
+			return errNotUTF8
+		}
+		if err := s.elem.survives(elem); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *shape) fieldsSurvive(v reflect.Value) error {
+	for i := range s.fields {
+		f := &s.fields[i]
+		// The error is a nil embedded pointer, which has nothing to lose.
+		if inner, err := v.FieldByIndexErr(f.index); err == nil {
+			if err := f.shape.survives(inner); err != nil {
+				return fmt.Errorf("%s: %w", f.path, err)
 			}
 		}
-	case scalar:
 	}
 	return nil
 }

@@ -10,6 +10,10 @@ local function step(key, nonce, stamp, replace)
   if e.body ~= '' and e.fresh > now and replace ~= '*' and tonumber(replace) ~= e.fresh then
     return e.text
   end
+  if e.mark > 0 and e.mark <= now then
+    -- What was claimed under the mark ends with it.
+    e.mark, e.deadline = 0, 0
+  end
   -- A deadline too far ahead is damage, or a clock that was set back.
   if e.deadline > now and e.deadline <= now + 2 * LEASE then
     if string.sub(e.token, 1, #nonce) == nonce then
@@ -20,9 +24,6 @@ local function step(key, nonce, stamp, replace)
       save(key, e)
     end
     return '-' .. e.token .. '|' .. e.state
-  end
-  if e.mark <= now then
-    e.mark = 0
   end
   grant(e, nonce, stamp, '')
   save(key, e)

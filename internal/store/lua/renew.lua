@@ -1,7 +1,7 @@
-local function step(key, token, state)
+local function step(key, token, state, mark)
   local e = read(key)
   if e.token == token then
-    e.deadline, e.state = now + LEASE, state
+    e.deadline, e.state, e.mark = now + LEASE, state, math.max(e.mark, tonumber(mark))
     save(key, e)
   end
   return ''
