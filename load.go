@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cacheguard/cacheguard/internal/flight"
@@ -26,6 +27,7 @@ type load[K comparable, V any] struct {
 	leases  []*store.Lease
 	renewal task.Repeater
 	finish  sync.Once
+	single  atomic.Pointer[job[K, V]] // the one that the loader is on, if it gets one key at a time
 
 	// A guard may call load twice, or from another goroutine, and the timeout has its own.
 	mu      sync.Mutex
@@ -153,7 +155,7 @@ func (ld *load[K, V]) fetch(ctx context.Context) error {
 
 	var rows []row[V]
 	err := task.Protect(func() (err error) {
-		rows, err = ld.values.fetch(ctx, ld.trip.source, keys)
+		rows, err = ld.values.fetch(ctx, ld.trip.source, keys, func(i int) { ld.single.Store(ld.jobs[i]) })
 		return err
 	})
 	ld.mu.Lock()
@@ -185,6 +187,9 @@ func (ld *load[K, V]) in(p phase) bool {
 }
 
 func (ld *load[K, V]) has(key string) bool {
+	if j := ld.single.Load(); j != nil {
+		return j.Key == key && !ld.in(ended)
+	}
 	ld.mu.Lock()
 	defer ld.mu.Unlock()
 	if ld.keys == nil {

@@ -61,7 +61,7 @@ func (c *localChanges) apply(ch store.Change) {
 	if c == nil {
 		return
 	}
-	if ch.Hold > 0 {
+	if ch.Hold > 0 && !ch.Writing { // this tier does not outlive its writer
 		c.hold(time.Now().Add(ch.Hold))
 	}
 	for _, key := range ch.Keys {

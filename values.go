@@ -1,6 +1,7 @@
 package cacheguard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,47 +49,53 @@ func newValues[K comparable, V any](p *parts, cfg *config, codec *value.Codec[V]
 	return v
 }
 
-// fetch returns a row for each key, or the error of the first call that failed.
-func (vs *values[K, V]) fetch(ctx context.Context, src source[K, V], keys []K) ([]row[V], error) {
+// fetch returns a row for each key, or the error of the first call that failed. It
+// calls turn before each key that it asks for alone.
+func (vs *values[K, V]) fetch(ctx context.Context, src source[K, V], keys []K, turn func(i int)) ([]row[V], error) {
 	rows := make([]row[V], len(keys))
-	if src.many != nil {
+	if src.many != nil && len(keys) > 1 {
 		found, err := src.many(ctx, slices.Clone(keys))
-		switch {
-		case err == nil:
+		if err == nil {
 			for i, key := range keys {
-				v, ok := found[key]
-				if rows[i] = vs.row(v); !ok {
-					rows[i].absent = vs.notFound
-				}
+				rows[i] = vs.rowIn(found, key)
 			}
 			return rows, nil
-		case !vs.absence.reportedBy(err):
+		}
+		if !vs.absence.reportedBy(err) {
 			return nil, err
-		case len(keys) == 1:
-			rows[0].absent = append(absence{err}, vs.absence...)
-			return rows, nil
 		}
 		// The loader did not say which of its keys is absent, so ask for each.
 	}
 	for i, key := range keys {
-		if err := ctx.Err(); err != nil {
-			return nil, err
+		turn(i)
+		var err error
+		if rows[i], err = vs.fetchOne(ctx, src, key); vs.absence.reportedBy(err) {
+			rows[i], err = row[V]{absent: append(absence{err}, vs.absence...)}, nil
 		}
-		if src.many != nil {
-			single, err := vs.fetch(ctx, src, keys[i:i+1])
-			if err != nil {
-				return nil, err
-			}
-			rows[i] = single[0]
-		} else if v, err := src.one(ctx, key); err == nil {
-			rows[i] = vs.row(v)
-		} else if vs.absence.reportedBy(err) {
-			rows[i].absent = append(absence{err}, vs.absence...)
-		} else {
+		if i < len(keys)-1 {
+			err = cmp.Or(err, ctx.Err())
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
 	return rows, nil
+}
+
+func (vs *values[K, V]) fetchOne(ctx context.Context, src source[K, V], key K) (row[V], error) {
+	if src.many != nil {
+		found, err := src.many(ctx, []K{key})
+		return vs.rowIn(found, key), err
+	}
+	v, err := src.one(ctx, key)
+	return vs.row(v), err
+}
+
+func (vs *values[K, V]) rowIn(found map[K]V, key K) row[V] {
+	if v, ok := found[key]; ok {
+		return vs.row(v)
+	}
+	return row[V]{absent: vs.notFound}
 }
 
 func (vs *values[K, V]) row(v V) row[V] {
@@ -146,7 +153,7 @@ func (vs *values[K, V]) loadDirectly(ctx context.Context, lookups []lookup[K, V]
 	err := ErrNotCached
 	if src.exists() && keys != nil {
 		err = task.Protect(func() (err error) {
-			rows, err = vs.fetch(ctx, src, keys)
+			rows, err = vs.fetch(ctx, src, keys, func(int) {})
 			return err
 		})
 	}

@@ -135,7 +135,7 @@ func (w *writer) conclude(ch, rest store.Change, err error) error {
 func (w *writer) begin(keys []string) (end func()) {
 	var away atomic.Bool // which does not stop the write
 	mark := func() {
-		ch := store.Change{Keys: keys, Hold: writeHold + w.lag}
+		ch := store.Change{Keys: keys, Hold: writeHold + w.lag, Writing: true}
 		_, err := w.store.Apply(context.Background(), ch)
 		away.Store(errors.Is(err, store.ErrUnavailable))
 		w.local.apply(ch)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"hash/crc32"
@@ -63,7 +64,8 @@ type Entry struct {
 
 type control struct {
 	stamp, version, token, flags string
-	fresh, keep, mark, deadline  int64
+	fresh, keep, deadline        int64
+	firstMark, lastMark          int64 // of the two; zero if there is none
 }
 
 // split cuts len(fields) fields off the front of text.
@@ -103,9 +105,14 @@ func parseControl(text string) (c control, body string, ok bool) {
 	body, ok = split(text, f[:])
 	c = control{
 		stamp: f[1], version: f[2], token: f[5], flags: f[7],
-		fresh: number(f[2]), keep: number(f[3]), mark: number(f[4]), deadline: number(f[6]),
+		fresh: number(f[2]), keep: number(f[3]), deadline: number(f[6]),
 	}
-	return c, body, ok && min(c.fresh, c.mark, c.deadline) >= 0 && (c.keep >= 0 || f[3] == "-1")
+	if f[4] != "0" {
+		lag, writing, _ := strings.Cut(f[4], ",")
+		a, b := number(lag), number(cmp.Or(writing, "0"))
+		c.firstMark, c.lastMark = min(cmp.Or(a, b), cmp.Or(b, a)), max(a, b)
+	}
+	return c, body, ok && min(c.fresh, c.firstMark, c.deadline) >= 0 && (c.keep >= 0 || f[3] == "-1")
 }
 
 func parseBody(text string) Body {
@@ -133,13 +140,13 @@ func parseEntry(text, stamp string, now int64) (e Entry, ok bool) {
 		return Entry{}, true
 	}
 	// A load that was claimed under a mark is no good to a read that begins after it.
-	if now == 0 && c.mark == 0 || now != 0 && c.deadline > now && (c.mark == 0 || c.mark > now) {
+	if c.firstMark == 0 && c.deadline > now || now != 0 && min(c.deadline, c.firstMark) > now {
 		e.Lease = c.token
 	}
 	if body == "" {
 		return e, true
 	}
-	e.Body, e.Version, e.Capped = parseBody(body), c.version, c.fresh == c.mark
+	e.Body, e.Version, e.Capped = parseBody(body), c.version, c.fresh == c.firstMark
 	e.Left, e.Keep = duration(c.fresh-now), duration(c.keep)
 	if c.keep < 0 {
 		e.Keep = Forever
@@ -147,7 +154,7 @@ func parseEntry(text, stamp string, now int64) (e Entry, ok bool) {
 	if now == 0 {
 		// The key's own TTL vouches for the entry, unless something has extended it.
 		e.Left = Forever
-		return e, c.keep == 0 && c.token == "" && c.mark <= c.fresh
+		return e, c.keep == 0 && c.token == "" && c.lastMark <= c.fresh
 	}
 	return e, true
 }

@@ -22,6 +22,9 @@ type Change struct {
 	// Hold is how long from now a load may still see the old rows. Whatever is
 	// claimed in that time expires when it ends.
 	Hold time.Duration
+	// Writing says that the rows are still being written. That Hold is kept apart, so
+	// that it does not prolong the one which follows the write.
+	Writing bool
 }
 
 // IsZero reports whether the change has nothing to do.
@@ -66,7 +69,10 @@ func (w *Writer) apply(ctx context.Context, ch Change, nonce, stamp string) (res
 	c, hold := w.conn, millis(ch.Hold)
 	rest.Hold = ch.Hold
 	calls := make([]call, 0, len(ch.Keys)+len(ch.Tags)+1)
-	keyArgs, tagArgs := []string{hold, announce, nonce, stamp}, []string{hold}
+	keyArgs, tagArgs := []string{"mark", hold, announce, nonce, stamp}, []string{hold}
+	if ch.Writing {
+		keyArgs[0] = "writing"
+	}
 	for _, key := range ch.Keys {
 		calls = append(calls, call{script: invalidateScript, key: key, args: keyArgs})
 	}
@@ -160,7 +166,7 @@ func (c *Conn) masters(ctx context.Context) ([]redis.Cmdable, error) {
 // sweep invalidates the entries on one server. It uses the script and not DEL, which
 // would take the marks of writes in progress with it.
 func (c *Conn) sweep(ctx context.Context, master redis.Cmdable) error {
-	pattern, args := patternEscaper.Replace(c.Entries())+"*", []string{"0", silent, "", ""}
+	pattern, args := patternEscaper.Replace(c.Entries())+"*", []string{"mark", "0", silent, "", ""}
 	for cursor := uint64(0); ; {
 		page, err := within(ctx, c, func(ctx context.Context) (*redis.ScanCmd, error) {
 			page := master.Scan(ctx, cursor, pattern, 1000)

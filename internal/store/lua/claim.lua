@@ -10,10 +10,7 @@ local function step(key, nonce, stamp, replace)
   if e.body ~= '' and e.fresh > now and replace ~= '*' and tonumber(replace) ~= e.fresh then
     return e.text
   end
-  if e.mark > 0 and e.mark <= now then
-    -- What was claimed under the mark ends with it.
-    e.mark, e.deadline = 0, 0
-  end
+  unmark(e)
   -- A deadline too far ahead is damage, or a clock that was set back.
   if e.deadline > now and e.deadline <= now + 2 * LEASE then
     if string.sub(e.token, 1, #nonce) == nonce then
