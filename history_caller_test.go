@@ -138,7 +138,9 @@ func (c *historyCaller) begin(id int64) observation {
 }
 
 // historyFallback is what a history's WithFallback must return. It says nothing about a row.
-func historyFallback(context.Context, int64, error) (product, error) { return product{Version: -1}, nil }
+func historyFallback(context.Context, int64, error) (product, error) {
+	return product{Version: -1}, nil
+}
 
 func (c *historyCaller) end(ctx context.Context, call string, o observation, p product, err error) {
 	o.value, o.absent = p, errors.Is(err, cacheguard.ErrNotFound)
