@@ -204,13 +204,13 @@ func (r *rebuilder[K, V]) await(ctx context.Context, l *lookup[K, V], call *flig
 	switch {
 	case err == nil:
 		r.take(l, call.Result, req.purpose)
-		if l.state != open && req.purpose == reading && (joined || call.Result.waited) {
-			r.stats.shared.Add(1)
-		}
+		l.shared = joined || call.Result.waited
 	case errors.Is(err, flight.ErrCycle):
 		l.route = flight.Private
-	case !errors.Is(err, flight.ErrImpatient):
-		l.missed = true
+	case errors.Is(err, flight.ErrImpatient):
+		l.shared = joined
+	default:
+		l.missed, l.shared = true, joined
 		l.fail(err)
 	}
 	return err

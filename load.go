@@ -158,6 +158,10 @@ func (ld *load[K, V]) fetch(ctx context.Context) error {
 		rows, err = ld.values.fetch(ctx, ld.trip.source, keys, func(i int) { ld.single.Store(ld.jobs[i]) })
 		return err
 	})
+	// A query that is cut short can look like one with no rows.
+	if err == nil && ctx.Err() != nil {
+		rows, err = nil, ctx.Err()
+	}
 	ld.mu.Lock()
 	defer ld.mu.Unlock()
 	if ld.rows == nil {
@@ -218,7 +222,7 @@ func (ld *load[K, V]) pack(rows []row[V]) []*result[V] {
 func (ld *load[K, V]) explain(ctx context.Context, err error) error {
 	panicked, isPanic := errors.AsType[*task.PanicError](err)
 	switch {
-	case ctx.Err() != nil: // even "absent" is not believed from a loader that was cut short
+	case ctx.Err() != nil:
 		return ld.cutShort()
 	case isPanic:
 		ld.log.Once("a load panicked", "error", err, "stack", string(panicked.Stack))

@@ -22,6 +22,7 @@ type lookup[K comparable, V any] struct {
 	route  flight.Route
 
 	missed  bool // Redis had nothing to serve
+	shared  bool // and it waited for another's load
 	due     bool // answered from an entry that should be refreshed
 	audited bool // the filter rejected it, and is being checked
 }

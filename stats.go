@@ -103,14 +103,17 @@ func (n *counters) countFailure(err error) {
 }
 
 // A tally counts the lookups of one call, so that a batch touches each shared counter once.
-type tally struct{ redisHits, rejections, misses, absent, stale, fallbacks uint64 }
+type tally struct{ redisHits, rejections, misses, shared, absent, stale, fallbacks uint64 }
 
-func (t *tally) add(s state, from Source, missed bool) {
+func (t *tally) add(s state, from Source, missed, shared bool) {
 	switch {
 	case from == FromLocal: // counted by the tier
 		return
 	case s == filtered:
 		t.rejections++
+	case missed && shared:
+		t.misses++
+		t.shared++
 	case missed:
 		t.misses++
 	case s != failed:
@@ -130,6 +133,7 @@ func (n *counters) add(t *tally) {
 	count(&n.redisHits, t.redisHits)
 	count(&n.rejections, t.rejections)
 	count(&n.misses, t.misses)
+	count(&n.shared, t.shared)
 	count(&n.absent, t.absent)
 	count(&n.stale, t.stale)
 	count(&n.fallbacks, t.fallbacks)

@@ -187,7 +187,7 @@ func (vs *values[K, V]) conclude(lookups []lookup[K, V]) {
 		case l.state == failed && !l.missed && errors.Is(l.err, ErrInvalidKey):
 			vs.stats.invalidKeys.Add(1)
 		}
-		n.add(l.state, l.Source, l.missed)
+		n.add(l.state, l.Source, l.missed, l.shared)
 	}
 	vs.stats.add(&n)
 }
