@@ -94,6 +94,29 @@ func (c *Conn) Claim(ctx context.Context, claims []*Claim, life time.Duration) {
 			claim.Outcome, claim.Token, claim.Entry = Failed, "", Entry{Err: cmp.Or(err, errBadReply)}
 		}
 	}
+	c.findRefused(ctx, claims)
+}
+
+// findRefused reads the entries of claims that a full or read-only Redis has refused.
+// The refusal fails a whole batch, and the caller may not have read them before.
+func (c *Conn) findRefused(ctx context.Context, claims []*Claim) {
+	var refused []*Claim
+	var refs []Ref
+	for _, claim := range claims {
+		if claim.Replace == "" && isReply(claim.Entry.Err) {
+			refused, refs = append(refused, claim), append(refs, claim.Ref)
+		}
+	}
+	if refused == nil {
+		return
+	}
+	entries := make([]Entry, len(refs))
+	c.Read(ctx, refs, true, entries)
+	for i, entry := range entries {
+		if entry.Kind != Nothing && entry.Left > 0 {
+			refused[i].Outcome, refused[i].Entry = Found, entry
+		}
+	}
 }
 
 // read takes the reply of lua/claim.lua.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -139,7 +140,9 @@ func (w *Writer) clear(ctx context.Context, ch Change, earlier error) error {
 	}
 	masters, err := c.masters(ctx)
 	for _, master := range masters {
-		err = cmp.Or(err, c.sweep(ctx, master))
+		if failure := c.sweep(ctx, master); failure != nil && !c.retired(master) {
+			err = cmp.Or(err, failure)
+		}
 	}
 	if err == nil {
 		_, err = w.Apply(ctx, all)
@@ -161,6 +164,21 @@ func (c *Conn) masters(ctx context.Context) ([]redis.Cmdable, error) {
 		})
 		return masters, err
 	})
+}
+
+// retired reports whether no key is routed to a master. A Cluster goes on listing a dead
+// master that has been replaced.
+func (c *Conn) retired(master redis.Cmdable) bool {
+	const everySlot = 110_000 // the numbers below this, as keys, fall in all 16,384 slots
+	if c.cluster == nil {
+		return false
+	}
+	for n := range everySlot {
+		if owner, err := c.cluster.MasterForKey(c.ctx, strconv.Itoa(n)); err != nil || owner == master {
+			return false
+		}
+	}
+	return true
 }
 
 // sweep invalidates the entries on one server. It uses the script and not DEL, which

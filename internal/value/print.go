@@ -144,7 +144,9 @@ func (s *shape) within(doc any, path, fingerprint string) bool {
 			}
 		}
 		return isObject
-	case opaque, dynamic:
+	case opaque:
+		return doc != nil || s.nullable
+	case dynamic:
 	}
 	return true
 }

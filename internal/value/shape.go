@@ -18,6 +18,10 @@ type shape struct {
 	name   string  // of a scalar or opaque type, or of a dict's keys
 	elem   *shape  // of a pointer, list or dict
 	fields []field // of a record, by name
+
+	// Of an opaque type.
+	nullable bool // null is its zero value, and not only what a pointer to it would write
+	asText   bool // by MarshalText
 }
 
 type kind int
@@ -69,7 +73,12 @@ func (b *builder) shape(t reflect.Type, what string) *shape {
 	if encodesItself(t) {
 		b.checkPromoted(t)
 		s.kind, s.name = opaque, t.String()
+		s.nullable = t.Kind() == reflect.Slice || t.Kind() == reflect.Map
+		s.asText = !has[json.Marshaler](t) && !has[jsonv2.MarshalerTo](t)
 		return s
+	}
+	if marshals(t) {
+		b.lose(what, fmt.Sprintf("holds a %v, which has a marshaler but no unmarshaler, and may not come back whole", t), "add one")
 	}
 	switch t.Kind() {
 	case reflect.String:
@@ -78,7 +87,7 @@ func (b *builder) shape(t reflect.Type, what string) *shape {
 		s.kind, s.elem = pointer, b.shape(t.Elem(), what)
 	case reflect.Slice, reflect.Array:
 		if t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8 {
-			s.kind, s.name = opaque, "bytes"
+			s.kind, s.name, s.nullable = opaque, "bytes", true
 			break
 		}
 		s.kind, s.elem = list, b.shape(t.Elem(), what)
@@ -147,7 +156,7 @@ func (b *builder) checkPromoted(t reflect.Type) {
 		return
 	}
 	for f := range t.Fields() {
-		if marshals := encodesItself(f.Type) || f.Type.Kind() == reflect.Pointer && encodesItself(f.Type.Elem()); !f.Anonymous || !marshals {
+		if own := marshals(f.Type) || f.Type.Kind() == reflect.Pointer && marshals(f.Type.Elem()); !f.Anonymous || !own {
 			b.lose("field "+t.Name()+"."+f.Name, "would be lost, because an embedded field's marshaler encodes the whole struct", "name the embedded field")
 		}
 	}
@@ -169,9 +178,12 @@ func declaresMarshaler(t reflect.Type) bool {
 	return false
 }
 
+func marshals(t reflect.Type) bool {
+	return has[json.Marshaler](t) || has[jsonv2.MarshalerTo](t) || has[encoding.TextMarshaler](t)
+}
+
 func encodesItself(t reflect.Type) bool {
-	return (has[json.Marshaler](t) || has[jsonv2.MarshalerTo](t) || has[encoding.TextMarshaler](t)) &&
-		(has[json.Unmarshaler](t) || has[jsonv2.UnmarshalerFrom](t) || has[encoding.TextUnmarshaler](t))
+	return marshals(t) && (has[json.Unmarshaler](t) || has[jsonv2.UnmarshalerFrom](t) || has[encoding.TextUnmarshaler](t))
 }
 
 func isText(t reflect.Type) bool {

@@ -1,6 +1,7 @@
 package value
 
 import (
+	"encoding"
 	"errors"
 	"fmt"
 	"reflect"
@@ -28,12 +29,7 @@ func (s *shape) survives(v reflect.Value) error {
 			return errNotUTF8
 		}
 	case opaque:
-		if v.Type() == timeType && v.CanInterface() {
-			t, _ := reflect.TypeAssert[time.Time](v)
-			if _, offset := t.Zone(); offset%60 != 0 {
-				return errors.New("a time has seconds in its zone offset, which JSON would drop; use UTC")
-			}
-		}
+		return s.opaqueSurvives(v)
 	case dynamic:
 		return survivesInAny(v)
 	case pointer:
@@ -51,6 +47,28 @@ func (s *shape) survives(v reflect.Value) error {
 	case record:
 		return s.fieldsSurvive(v)
 	case scalar:
+	}
+	return nil
+}
+
+// opaqueSurvives trusts a type's own marshaler, except where JSON is known to differ from it.
+func (s *shape) opaqueSurvives(v reflect.Value) error {
+	if !v.CanInterface() {
+		return nil
+	}
+	if v.Type() == timeType {
+		t, _ := reflect.TypeAssert[time.Time](v)
+		if _, offset := t.Zone(); offset%60 != 0 {
+			return errors.New("a time has seconds in its zone offset, which JSON would drop; use UTC")
+		}
+	}
+	if s.asText {
+		own := reflect.New(v.Type())
+		own.Elem().Set(v)
+		m, _ := reflect.TypeAssert[encoding.TextMarshaler](own)
+		if text, _ := m.MarshalText(); !utf8.Valid(text) {
+			return errNotUTF8
+		}
 	}
 	return nil
 }
@@ -89,7 +107,7 @@ func survivesInAny(v reflect.Value) error {
 		}
 	}
 	switch kind := v.Kind(); {
-	case encodesItself(v.Type()), v.Type().Name() == "Number" && kind == reflect.String: // comes back as something else
+	case marshals(v.Type()), v.Type().Name() == "Number" && kind == reflect.String: // comes back as something else
 	case v.CanInt() && (v.Int() > maxExact || v.Int() < -maxExact), v.CanUint() && v.Uint() > maxExact:
 		return errors.New("an integer past 2^53 inside an interface would be rounded; use a typed field or WithCodec")
 	case v.CanInt(), v.CanUint(), v.CanFloat(), kind == reflect.Bool:
