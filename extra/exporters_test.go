@@ -84,7 +84,9 @@ func newOTel(t *testing.T) exporter {
 }
 
 func addPoints(points map[string]point, m metricdata.Metrics) {
-	series := func(attrs attribute.Set) string { return m.Name + "{" + attrs.Encoded(attribute.DefaultEncoder()) + "}" }
+	series := func(attrs attribute.Set) string {
+		return m.Name + "{" + attrs.Encoded(attribute.DefaultEncoder()) + "}"
+	}
 	switch data := m.Data.(type) {
 	case metricdata.Sum[int64]:
 		for _, p := range data.DataPoints {

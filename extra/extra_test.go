@@ -113,7 +113,7 @@ func TestLoadsAreTimedByOutcomeAndNeverByKey(t *testing.T) {
 		t.Helper()
 		cache := cachetest.New[string, string](t, cacheguard.WithGuard(e.Guard("test")), cacheguard.WithLoadTimeout(500*time.Millisecond))
 		require.NoError(t, e.Add(cache))
-		for _, key := range strings.Fields("found found absent failing panicking exiting refused late") {
+		for key := range strings.FieldsSeq("found found absent failing panicking exiting refused late") {
 			_, _ = cache.Get(t.Context(), "secret-"+key, load)
 		}
 
