@@ -22,7 +22,10 @@ type database struct {
 	counts  counts
 }
 
-type counts struct{ calls, peak int }
+type counts struct {
+	calls, peak int
+	answers     []time.Time // when each call ended
+}
 
 // load reads the row first and is slow afterwards, as a query whose answer is on its way.
 func (d *database) load(ctx context.Context, id int64) (catalog.Product, error) {
@@ -38,6 +41,7 @@ func (d *database) load(ctx context.Context, id int64) (catalog.Product, error) 
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.running--
+		d.counts.answers = append(d.counts.answers, time.Now())
 	}()
 
 	select {

@@ -174,9 +174,12 @@ func hotKeyExpires(ctx context.Context, f *fleet) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	// Each caller arrives within one pause of a load's start, so one that waits for it waits most of it.
-	waited := len(seen.where(func(r read) bool { return r.took() > latency/2 }))
-	loads := f.db.seen().calls
+	// Each caller arrives within one pause of a load's start, so one that waits for it
+	// waits most of it, and until its end. Other slow reads are a busy machine's.
+	loads, answers := f.db.seen().calls, f.db.seen().answers
+	waited := len(seen.where(func(r read) bool {
+		return r.took() > latency/2 && slices.ContainsFunc(answers, func(t time.Time) bool { return t.After(r.began) && t.Before(r.ended) })
+	}))
 	// A contender that never reloads would make nobody wait either.
 	reloads := loads >= int(load.lasts/(shortTTL+latency))
 	return result{Text: fmt.Sprintf("%d, loads: %d", waited, loads), Sound: waited == 0 && reloads}, seen.firstError()
