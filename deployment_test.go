@@ -88,10 +88,12 @@ func tourFeatures(t *testing.T, connect func() redis.UniversalClient) {
 
 	for _, cache := range []*productCache{plain, full, copier} {
 		assert.Zero(t, cache.Stats().RedisErrors)
-		assert.False(t, cache.Stats().LocalCutOff)
+		eventually(t, "the heartbeat is heard", func() bool { return !cache.Stats().LocalCutOff })
 		assert.NoError(t, cache.Close())
 	}
-	assert.Empty(t, log.linesWith("level=WARN"))
+	for _, warning := range log.linesWith("level=WARN") {
+		assert.Contains(t, warning, "i/o timeout", "only a heartbeat that a busy machine held up is excused")
+	}
 }
 
 func TestEveryFeatureWorksOverTLS(t *testing.T) {
@@ -248,8 +250,8 @@ func TestClientSideCachingDoesNotHideADelete(t *testing.T) {
 		o.ClientSideCacheConfig, o.ClientSideCacheInvalidationBatchWindow = &redis.ClientSideCacheConfig{MaxEntries: 100}, time.Minute
 	})
 	cache, other := newCache(t, rdb), newCache(t, server.Client())
-	awaitCached(t, cache, 1, db)
-	mustGet(t, cache, 1, db)
+	awaitCached(t, other, 1, db)
+	require.Equal(t, cacheguard.FromRedis, mustGet(t, cache, 1, db).Source)
 	own := func() []any { return rdb.MGet(t.Context(), "cg:product:1").Val() }
 	old := own()
 

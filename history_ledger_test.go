@@ -59,7 +59,8 @@ func (f *versionFloor) raise(version int, from time.Time) {
 	if len(*f) == remembered {
 		*f = slices.Delete(*f, 0, remembered/4)
 	}
-	*f = append(*f, floorStep{version, from})
+	// All of its room at once, or a soak would take its growth for a leak.
+	*f = append(slices.Grow(*f, remembered-len(*f)), floorStep{version, from})
 }
 
 func (f *versionFloor) at(t time.Time) int {

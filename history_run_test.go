@@ -38,7 +38,7 @@ type historyPlan struct {
 	without  []string // operations to leave out
 	steady   bool     // no loader fails and no caller gives up, so no read may fail
 
-	clients []redistest.ClientOption
+	leastRebuilds int64
 	// aroundLoad runs before a loader reads its rows, and its result before it returns them.
 	aroundLoad func(ids []int64) (end func())
 }
@@ -85,7 +85,7 @@ func newHistory(t *testing.T, server *redistest.Server, plan historyPlan) *histo
 		if plan.bloom && i > 0 {
 			opts = append(opts, cacheguard.WithBloom(historyRows, 0.01, h.ledger.scan))
 		}
-		in.rdb, in.network = server.FaultyClient(plan.clients...)
+		in.rdb, in.network = server.FaultyClient()
 		in.cache = newCache(t, in.rdb, opts...)
 	}
 	return h
@@ -199,6 +199,9 @@ func (h *history) lacking() string {
 	}
 	if h.confirmed.Load() < enough {
 		return "confirmed writes"
+	}
+	if h.rebuilds.Load() < h.leastRebuilds {
+		return "rebuilds"
 	}
 	return cmp.Or(
 		lacks("Redis hits", true, func(s cacheguard.Stats) uint64 { return s.RedisHits }),

@@ -14,7 +14,7 @@ import (
 	"github.com/cacheguard/cacheguard/internal/redistest"
 )
 
-var historyCalls = flag.Int64("history.calls", 700, "the least number of calls in each random history")
+var historyCalls = flag.Int64("history.calls", 1400, "the least number of calls in each random history on real Redis; miniredis gets half")
 
 func TestRandomHistoriesHaveNoStaleReadAndNoFalseAbsence(t *testing.T) {
 	t.Parallel()
@@ -50,7 +50,7 @@ func TestRandomHistoriesHaveNoStaleReadAndNoFalseAbsence(t *testing.T) {
 		},
 		{
 			// A Write holds up the next scan for seconds, and this history is about many rebuilds.
-			"Bloom filter", historyPlan{bloom: true, without: []string{"Write"}},
+			"Bloom filter", historyPlan{bloom: true, leastRebuilds: 3, without: []string{"Write"}},
 			func(s cacheguard.Stats) uint64 { return s.BloomRejections },
 		},
 		{
@@ -71,15 +71,17 @@ func TestRandomHistoriesHaveNoStaleReadAndNoFalseAbsence(t *testing.T) {
 					}
 				})
 			}
+			calls := *historyCalls
+			if !h.server.IsReal() {
+				calls /= 2 // scripts cost miniredis several times as much
+			}
 			// Faults that are over hide each other's traces, so the history comes to rest often.
-			for h.calls.Load() < *historyCalls && len(h.found()) == 0 {
+			for h.calls.Load() < calls && len(h.found()) == 0 {
 				goal := h.calls.Load() + 350
 				disturbUntil(func() bool { return h.calls.Load() >= goal })
 				h.settle()
 			}
-			disturbUntil(func() bool {
-				return h.lacking() == "" && h.total(test.special) >= 3 && (!h.bloom || h.without == nil || h.rebuilds.Load() >= 3)
-			})
+			disturbUntil(func() bool { return h.lacking() == "" && h.total(test.special) >= 3 })
 			h.verify()
 			require.GreaterOrEqual(t, h.total(test.special), uint64(3), "the history did not exercise its subject")
 		})

@@ -38,7 +38,7 @@ func soak(t *testing.T) {
 	const samples = 20
 	var log lineCounter
 	server := redistest.StartReal(t)
-	h := newHistory(t, server.Server, historyPlan{options: soakOptions(&log), localTTL: 200 * time.Millisecond, tags: true, bloom: true})
+	h := newHistory(t, server.Server, historyPlan{options: soakOptions(&log), localTTL: 200 * time.Millisecond, tags: true, bloom: true, leastRebuilds: 3})
 	faults := serverFaults(t, server)
 	stopExtras := startSoakExtras(t, h, server.Server)
 
@@ -78,7 +78,7 @@ func soak(t *testing.T) {
 	const quarter = samples / 4
 	early, late := slices.Min(heaps[quarter:2*quarter]), slices.Min(heaps[3*quarter:])
 	t.Logf("heap: %d KiB in the second quarter, %d KiB in the last", early>>10, late>>10)
-	assert.LessOrEqual(t, late, early+early/10+1<<20, "the heap grows")
+	assert.LessOrEqual(t, late, early+early/10, "the heap grows")
 	assert.LessOrEqual(t, slices.Min(goroutines[3*quarter:]), slices.Min(goroutines[quarter:2*quarter])+20, "goroutines pile up")
 	assert.Positive(t, h.total(func(s cacheguard.Stats) uint64 { return min(s.BloomRejections, s.Refreshes, s.Stale, s.Fallbacks) }))
 	assert.NotEmpty(t, h.fleet[0].cache.HotKeys())
