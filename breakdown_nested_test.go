@@ -1,3 +1,4 @@
+//nolint:thelper // the functions that take t here are the bodies of tests
 package cacheguard_test
 
 import (

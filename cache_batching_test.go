@@ -70,6 +70,7 @@ func (w *wiretap) take(kind func(redis.Cmder) bool) [][]redis.Cmder {
 
 // holdReply lets Redis run the next command of a kind, and keeps its reply from the cache.
 func (w *wiretap) holdReply(t testing.TB, kind func(redis.Cmder) bool) (held *pending[redis.Cmder], release func()) {
+	t.Helper()
 	held, released := &pending[redis.Cmder]{done: make(chan struct{})}, make(chan struct{})
 	first := make(chan struct{}, 1)
 	first <- struct{}{}

@@ -171,7 +171,7 @@ func TestTheValidatorRefusesAKeyBeforeAnyIO(t *testing.T) {
 func TestPromise4OnlyTheSourceSaysAbsent(t *testing.T) {
 	t.Parallel()
 	type loader = cacheguard.BatchLoader[int64, product]
-	var fails loader = func(context.Context, []int64) (map[int64]product, error) { return nil, errQueryFailed }
+	fails := func(context.Context, []int64) (map[int64]product, error) { return nil, errQueryFailed }
 	refuse := func(err error) cacheguard.Option {
 		return cacheguard.WithGuard(func(context.Context, func(context.Context) error) error { return err })
 	}

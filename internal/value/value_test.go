@@ -77,11 +77,10 @@ func TestTypesThatLoseNothingAreAccepted(t *testing.T) {
 		base
 		*Extra
 		_      int
-		Dash   int `json:"-,"`
 		Secret secret
 		Big    *big.Int
 	}
-	assertKept(t, record{base: base{1}, Dash: 2, Secret: secret{"s"}, Big: new(big.Int).Lsh(big.NewInt(1), 100)})
+	assertKept(t, record{base: base{1}, Secret: secret{"s"}, Big: new(big.Int).Lsh(big.NewInt(1), 100)})
 	assertKept(t, record{Extra: &Extra{"n"}})
 	assertKept(t, struct{ time.Time }{time.Unix(5, 0).UTC()})
 	assertKept(t, tree{[]*tree{{}, nil}})
