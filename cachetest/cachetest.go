@@ -25,8 +25,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/cacheguard/cacheguard"
 )
 
@@ -88,33 +86,27 @@ func (r *Redis) New[K comparable, V any](name string, opts ...cacheguard.Option)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.instances = append(r.instances, &instance{
-		rdb:   rdb,
 		stats: cache.Stats,
 		// A Delete of no keys does nothing else.
 		closed: func() bool { return errors.Is(cache.Delete(context.Background()), cacheguard.ErrClosed) },
+		// Only a local tier makes New subscribe.
+		hasLocal: rdb.PoolStats().PubSubStats.Created > 0 || cache.Stats().LocalCutOff,
 	})
 	return cache
 }
 
-// An instance is what [Redis.Up] needs to know of a cache.
+// An instance is what [Redis.Down] and [Redis.Up] need to know of a cache.
 type instance struct {
-	rdb    *redis.Client
-	stats  func() cacheguard.Stats
-	closed func() bool
-
-	// cut numbers the last subscription that Down ended, or is zero. Until the cache has
-	// tried another, it may not have noticed, and its Stats would look healthy.
-	cut uint32
+	stats    func() cacheguard.Stats
+	closed   func() bool
+	hasLocal bool
 }
 
-func (in *instance) noteCut() {
-	if subscriptions := in.rdb.PoolStats().PubSubStats; subscriptions.Active > 0 {
-		in.cut = subscriptions.Created
-	}
-}
+// cutOff reports whether the cache has noticed an outage. Until it has, its Stats look
+// like those of one that has recovered.
+func (in *instance) cutOff() bool { return !in.hasLocal || in.stats().LocalCutOff }
 
 func (in *instance) recovered() bool {
-	noticed := in.cut == 0 || in.rdb.PoolStats().PubSubStats.Created > in.cut
 	s := in.stats()
-	return in.closed() || noticed && s.RedisNodesDown == 0 && s.PendingInvalidations == 0 && !s.LocalCutOff
+	return s.RedisNodesDown == 0 && s.PendingInvalidations == 0 && !s.LocalCutOff
 }

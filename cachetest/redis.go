@@ -13,7 +13,7 @@ import (
 	"github.com/cacheguard/cacheguard/internal/faultnet"
 )
 
-const recoveryTimeout = 30 * time.Second
+const patience = 30 * time.Second
 
 // Redis is an in-process Redis, and the clock of every cache on it. It is safe for
 // concurrent use.
@@ -99,26 +99,28 @@ func (r *Redis) Advance(d time.Duration) {
 // A load that ends while Redis is away leaves its lease behind, as in production. Advance
 // by five seconds before the next read of that key, which would wait for the lease to end.
 func (r *Redis) Down() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, in := range r.instances {
-		in.noteCut()
-	}
-	r.network.Down()
+	r.t.Helper()
+	r.change("Down", r.network.Down, (*instance).cutOff)
 }
 
 // Up brings Redis back. It returns when every cache uses it again and has made its pending
 // invalidations: usually in a tenth of a second, and in about one after a long outage.
 func (r *Redis) Up() {
 	r.t.Helper()
+	r.change("Up", r.network.Restore, (*instance).recovered)
+}
+
+// change alters the network, and waits until every open cache has followed.
+func (r *Redis) change(name string, alter func(), followed func(*instance) bool) {
+	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.network.Restore()
-	deadline := time.Now().Add(recoveryTimeout)
-	for slices.ContainsFunc(r.instances, func(in *instance) bool { return !in.recovered() }) {
+	alter()
+	deadline := time.Now().Add(patience)
+	for slices.ContainsFunc(r.instances, func(in *instance) bool { return !in.closed() && !followed(in) }) {
 		if time.Now().After(deadline) {
-			r.t.Fatalf("cachetest: Up: a cache has not recovered in %v; its log is in the test's output", recoveryTimeout)
+			r.t.Fatalf("cachetest: %s: a cache has not followed in %v; its log is in the test's output", name, patience)
 		}
-		time.Sleep(time.Millisecond) // a cache announces recovery only in its Stats
+		time.Sleep(time.Millisecond) // a cache shows its state only in its Stats
 	}
 }
