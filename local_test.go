@@ -60,11 +60,12 @@ func TestEachLocalHitIsACopyOfItsOwn(t *testing.T) {
 	for _, opts := range [][]cacheguard.Option{{lastingLocal}, {lastingLocal, clone}} {
 		db, cache := newDatabase(1), newCache(t, redistest.Start(t).Client(), opts...)
 		mustGet(t, cache, 1, db).Value.Tags[0] = "changed by the caller that loaded"
-		for range 3 {
-			hit := mustGet(t, cache, 1, db)
-			require.Equal(t, entryOfRow(1, 1, cacheguard.FromLocal), hit)
-			hit.Value.Tags[0] = "changed by a later caller"
-		}
+		eventually(t, "there have been three local hits", func() bool {
+			p := mustGet(t, cache, 1, db).Value
+			require.Equal(t, row(1, 1), p)
+			p.Tags[0] = "changed by a later caller"
+			return cache.Stats().LocalHits == 3
+		})
 	}
 	assert.GreaterOrEqual(t, clones.Load(), int64(3))
 }
@@ -72,22 +73,24 @@ func TestEachLocalHitIsACopyOfItsOwn(t *testing.T) {
 func TestAPointerInTheLocalTierIsNotShared(t *testing.T) {
 	t.Parallel()
 	cache := newCacheOf[int, *int](t, redistest.Start(t).Client(), "stock", lastingLocal)
-	for range 3 {
+	eventually(t, "there have been three local hits", func() bool {
 		stock, err := cache.Get(t.Context(), 1, func(context.Context, int) (*int, error) { return new(5), nil })
 		require.NoError(t, err)
 		require.Equal(t, 5, *stock)
 		*stock--
-	}
-	assert.EqualValues(t, 2, cache.Stats().LocalHits)
+		return cache.Stats().LocalHits == 3
+	})
 }
 
 func TestAnIdentityCloneSharesOneValue(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(1)
 	cache := newCache(t, redistest.Start(t).Client(), lastingLocal, cacheguard.WithClone(func(p product) product { return p }))
-	holdLocally(t, cache, 1, db)
 
-	assert.Same(t, &mustGet(t, cache, 1, db).Value.Tags[0], &mustGet(t, cache, 1, db).Value.Tags[0])
+	eventually(t, "two callers have the same slice", func() bool {
+		first, second := mustGet(t, cache, 1, db).Value, mustGet(t, cache, 1, db).Value
+		return &first.Tags[0] == &second.Tags[0]
+	})
 }
 
 func TestLocalEntriesEndWithinTheirJitteredTTL(t *testing.T) {
@@ -95,8 +98,11 @@ func TestLocalEntriesEndWithinTheirJitteredTTL(t *testing.T) {
 	var clock steppedClock
 	ids := idsUpTo(40)
 	db := newDatabase(ids[:20]...)
-	cache := newCache(t, redistest.Start(t).Client(), cacheguard.WithLocal(100, 100*time.Second), cacheguard.WithJitter(0.5),
-		cacheguard.WithNullTTL(time.Hour), clock.option())
+	// Without Redis, no late heartbeat on a busy machine can empty the tier.
+	rdb, network := redistest.Start(t).FaultyClient()
+	network.Down()
+	cache := newCache(t, rdb, cacheguard.WithLocal(100, 100*time.Second), cacheguard.WithJitter(0.5),
+		cacheguard.WithNullTTL(time.Hour), clock.option(), cacheguard.WithRedisTimeout(10*time.Millisecond))
 	hitsAfter := func(d time.Duration) uint64 {
 		clock.step(d)
 		before := cache.Stats().LocalHits

@@ -34,7 +34,7 @@ func TestAWriteThatEndsLeavesTheMarkOfOneThatStillRuns(t *testing.T) {
 func TestCloseDuringAWriteDoesNotLoseItsInvalidationInSilence(t *testing.T) {
 	t.Parallel()
 	srv, db := redistest.Start(t), newDatabase(1)
-	reader, writer := newCache(t, srv.Client()), newCache(t, srv.Client(), cacheguard.WithRedisTimeout(300*time.Millisecond))
+	reader, writer := newCache(t, srv.Client()), newCache(t, srv.Client())
 	var closing error
 
 	require.NoError(t, writer.Write(t.Context(), []int64{1}, func(context.Context) error {
