@@ -121,9 +121,12 @@ func TestTheLocalTierIsBoundedInEntries(t *testing.T) {
 	t.Parallel()
 	db, cache := newDatabase(idsUpTo(30)...), newCache(t, redistest.Start(t).Client(), cacheguard.WithLocal(10, time.Hour))
 
-	_, err := cache.GetMany(t.Context(), idsUpTo(60), db.loadMany)
+	eventually(t, "a batch has entered the tier", func() bool {
+		_, err := cache.GetMany(t.Context(), idsUpTo(60), db.loadMany)
+		require.NoError(t, err)
+		return cache.Stats().LocalEntries > 0
+	})
 
-	require.NoError(t, err)
 	eventually(t, "ten are left", func() bool { return cache.Stats().LocalEntries == 10 })
 }
 
