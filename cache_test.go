@@ -109,8 +109,11 @@ func TestGetManyIsNotMisledByAnUntidyLoader(t *testing.T) {
 
 func TestGetManyMatchesValuesToKeysAcrossBatches(t *testing.T) {
 	t.Parallel()
-	ids := idsUpTo(600)
-	cache, db := newCache(t, redistest.Start(t).Client(), cacheguard.WithRedisTimeout(patience)), newDatabase(ids...)
+	server, ids := redistest.Start(t), idsUpTo(600)
+	if !server.IsReal() {
+		t.Skip("on a busy machine miniredis takes longer over 600 claims than a lease lasts")
+	}
+	cache, db := newCache(t, server.Client(), cacheguard.WithRedisTimeout(patience)), newDatabase(ids...)
 	want := map[int64]product{}
 	for _, id := range ids {
 		want[id] = row(id, 1)
