@@ -54,6 +54,16 @@ func loadFlatOffer(_ context.Context, id int64) (flatOffer, error) {
 	return flatOffer{id, "Mechanical keyboard", time.Unix(1_800_000_000, 0).UTC()}, nil
 }
 
+func inBatches[V any](load cacheguard.Loader[int64, V]) cacheguard.BatchLoader[int64, V] {
+	return func(ctx context.Context, ids []int64) (rows map[int64]V, err error) {
+		rows = make(map[int64]V, len(ids))
+		for i := 0; i < len(ids) && err == nil; i++ {
+			rows[ids[i]], err = load(ctx, ids[i])
+		}
+		return rows, err
+	}
+}
+
 func scanOffers(ctx context.Context, add func(int64) error) error {
 	return cacheguard.Keys(idsUpTo(benchKeys)...)(ctx, add)
 }
@@ -66,7 +76,7 @@ func warmCache[V any](b *testing.B, load cacheguard.Loader[int64, V], opts ...ca
 		b.Skip("miniredis says nothing about speed; set CACHEGUARD_REDIS=redis-server")
 	}
 	cache := newCacheOf[int64, V](b, server.Client(), "offer", append(opts, cacheguard.WithLoader(load))...)
-	require.NoError(b, cache.Warm(b.Context(), scanOffers, nil))
+	require.NoError(b, cache.Warm(b.Context(), scanOffers, inBatches(load)))
 	b.ReportAllocs()
 	return cache
 }
@@ -186,7 +196,7 @@ func BenchmarkClear(b *testing.B) {
 	for b.Loop() {
 		require.NoError(b, cache.Clear(b.Context()))
 		b.StopTimer()
-		require.NoError(b, cache.Warm(b.Context(), scanOffers, nil))
+		require.NoError(b, cache.Warm(b.Context(), scanOffers, inBatches(loadOffer)))
 		b.StartTimer()
 	}
 }
@@ -197,7 +207,7 @@ func BenchmarkWarm(b *testing.B) {
 		b.StopTimer()
 		require.NoError(b, cache.Clear(b.Context()))
 		b.StartTimer()
-		require.NoError(b, cache.Warm(b.Context(), scanOffers, nil))
+		require.NoError(b, cache.Warm(b.Context(), scanOffers, inBatches(loadOffer)))
 	}
 }
 

@@ -111,6 +111,25 @@ func (r *rebuilder[K, V]) skipsRead() bool {
 
 // rebuild settles the open lookups. If ctx ends first they fail with its error.
 func (r *rebuilder[K, V]) rebuild(ctx context.Context, lookups []lookup[K, V], req request[K, V]) {
+	if req.many != nil {
+		r.together(ctx, lookups, req)
+		return
+	}
+	// Each call of a single-key loader is a load of its own, with its own timeout. The
+	// first failure ends the batch, as it would with a batch loader.
+	var err error
+	for i := range unsettled(lookups) {
+		if l := &lookups[i]; err != nil {
+			l.missed = true
+			l.fail(err)
+		} else if r.together(ctx, lookups[i:i+1], req); l.state == failed {
+			err = l.err
+		}
+	}
+}
+
+// together settles the open lookups with at most one load of the caller's own.
+func (r *rebuilder[K, V]) together(ctx context.Context, lookups []lookup[K, V], req request[K, V]) {
 	r.stats.waiting.Add(1)
 	defer r.stats.waiting.Add(-1)
 	var bucket *rate.Limiter

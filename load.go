@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cacheguard/cacheguard/internal/flight"
@@ -27,7 +26,6 @@ type load[K comparable, V any] struct {
 	leases  []*store.Lease
 	renewal task.Repeater
 	finish  sync.Once
-	single  atomic.Pointer[job[K, V]] // the one that the loader is on, if it gets one key at a time
 
 	// A guard may call load twice, or from another goroutine, and the timeout has its own.
 	mu      sync.Mutex
@@ -155,7 +153,7 @@ func (ld *load[K, V]) fetch(ctx context.Context) error {
 
 	var rows []row[V]
 	err := task.Protect(func() (err error) {
-		rows, err = ld.values.fetch(ctx, ld.trip.source, keys, func(i int) { ld.single.Store(ld.jobs[i]) })
+		rows, err = ld.values.fetch(ctx, ld.trip.source, keys)
 		return err
 	})
 	// A query that is cut short can look like one with no rows.
@@ -191,9 +189,6 @@ func (ld *load[K, V]) in(p phase) bool {
 }
 
 func (ld *load[K, V]) has(key string) bool {
-	if j := ld.single.Load(); j != nil {
-		return j.Key == key && !ld.in(ended)
-	}
 	ld.mu.Lock()
 	defer ld.mu.Unlock()
 	if ld.keys == nil {

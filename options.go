@@ -218,7 +218,7 @@ func WithTags[K comparable](tags func(K) []string) Option {
 }
 
 // WithLoader sets the loader for calls that pass nil. The batch methods call it for one
-// key after another.
+// key after another, each a load of its own, so they are much faster with a batch loader.
 func WithLoader[K comparable, V any](load Loader[K, V]) Option {
 	return typed("WithLoader", load, load == nil)
 }

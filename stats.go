@@ -53,7 +53,7 @@ type BloomState int
 const (
 	BloomOff     BloomState = iota // the cache has no WithBloom
 	BloomMissing                   // not built or copied yet, or lost: everything is let through
-	BloomReady                     // in use
+	BloomReady                     // in use, as long as Redis can be reached
 )
 
 // String returns "off", "missing" or "ready".

@@ -49,9 +49,8 @@ func newValues[K comparable, V any](p *parts, cfg *config, codec *value.Codec[V]
 	return v
 }
 
-// fetch returns a row for each key, or the error of the first call that failed. It
-// calls turn before each key that it asks for alone.
-func (vs *values[K, V]) fetch(ctx context.Context, src source[K, V], keys []K, turn func(i int)) ([]row[V], error) {
+// fetch returns a row for each key, or the error of the first call that failed.
+func (vs *values[K, V]) fetch(ctx context.Context, src source[K, V], keys []K) ([]row[V], error) {
 	rows := make([]row[V], len(keys))
 	if src.many != nil && len(keys) > 1 {
 		found, err := src.many(ctx, slices.Clone(keys))
@@ -67,7 +66,6 @@ func (vs *values[K, V]) fetch(ctx context.Context, src source[K, V], keys []K, t
 		// The loader did not say which of its keys is absent, so ask for each.
 	}
 	for i, key := range keys {
-		turn(i)
 		var err error
 		if rows[i], err = vs.fetchOne(ctx, src, key); vs.absence.reportedBy(err) {
 			rows[i], err = row[V]{absent: append(absence{err}, vs.absence...)}, nil
@@ -153,7 +151,7 @@ func (vs *values[K, V]) loadDirectly(ctx context.Context, lookups []lookup[K, V]
 	err := ErrNotCached
 	if src.exists() && keys != nil {
 		err = task.Protect(func() (err error) {
-			rows, err = vs.fetch(ctx, src, keys, func(int) {})
+			rows, err = vs.fetch(ctx, src, keys)
 			return err
 		})
 	}

@@ -17,11 +17,7 @@ import (
 //	cg1|stamp|fresh|keep|mark|token|deadline|flags|  kind|ttl|type|checksum|  payload
 //
 // Scripts own the first part (lua/entry.lua) and treat the rest as a body to carry.
-const (
-	version       = "cg1"
-	controlFields = 8
-	bodyFields    = 4
-)
+const version = "cg1"
 
 // Forever is the staleness of an entry that has no TTL in Redis.
 const Forever time.Duration = math.MaxInt64
@@ -63,69 +59,76 @@ type Entry struct {
 }
 
 type control struct {
-	stamp, version, token, flags string
-	fresh, keep, deadline        int64
-	firstMark, lastMark          int64 // of the two; zero if there is none
+	stamp, version, token string
+	fresh, keep, deadline int64
+	firstMark, lastMark   int64 // of the two; zero if there is none
 }
 
-// split cuts len(fields) fields off the front of text.
-func split(text string, fields []string) (rest string, ok bool) {
-	n, start := 0, 0
-	for i := range len(text) {
-		if text[i] == '|' {
-			fields[n], start = text[start:i], i+1
-			if n++; n == len(fields) {
-				return text[start:], true
-			}
+// A header reads fields that end in '|' off the front of a text. Once one is malformed
+// it is bad, and the rest are empty.
+type header struct {
+	rest string
+	bad  bool
+}
+
+func (h *header) text() (field string) {
+	for i := range len(h.rest) {
+		if h.rest[i] == '|' {
+			field, h.rest = h.rest[:i], h.rest[i+1:]
+			return field
 		}
 	}
-	return "", false
+	h.rest, h.bad = "", true
+	return ""
+}
+
+func (h *header) number() int64 { return h.count(h.text()) }
+
+func (h *header) count(field string) int64 {
+	n := number(field)
+	h.bad = h.bad || n < 0
+	return n
 }
 
 // number reads a count of milliseconds. It returns -1 for anything else, including
 // a number that a duration could not hold.
 func number(text string) (n int64) {
 	for i := range len(text) {
-		if text[i] < '0' || text[i] > '9' || i > 13 {
+		digit := text[i] - '0'
+		if digit > 9 {
 			return -1
 		}
-		n = n*10 + int64(text[i]-'0')
+		n = n*10 + int64(digit)
 	}
-	if text == "" || n > int64(Forever/time.Millisecond) {
+	if text == "" || len(text) > 13 || n > int64(Forever/time.Millisecond) {
 		return -1
 	}
 	return n
 }
 
-func parseControl(text string) (c control, body string, ok bool) {
-	if !strings.HasPrefix(text, version+"|") {
-		return c, "", false
+func (c *control) read(h *header) {
+	c.stamp, c.version = h.text(), h.text()
+	c.fresh, c.keep = h.count(c.version), -1
+	if keep := h.text(); keep != "-1" {
+		c.keep = h.count(keep)
 	}
-	var f [controlFields]string
-	body, ok = split(text, f[:])
-	c = control{
-		stamp: f[1], version: f[2], token: f[5], flags: f[7],
-		fresh: number(f[2]), keep: number(f[3]), deadline: number(f[6]),
-	}
-	if f[4] != "0" {
-		lag, writing, _ := strings.Cut(f[4], ",")
-		a, b := number(lag), number(cmp.Or(writing, "0"))
+	if marks := h.text(); marks != "0" {
+		lag, writing, _ := strings.Cut(marks, ",")
+		a, b := h.count(lag), h.count(cmp.Or(writing, "0"))
 		c.firstMark, c.lastMark = min(cmp.Or(a, b), cmp.Or(b, a)), max(a, b)
 	}
-	return c, body, ok && min(c.fresh, c.firstMark, c.deadline) >= 0 && (c.keep >= 0 || f[3] == "-1")
+	c.token, c.deadline = h.text(), h.number()
+	h.text() // the flags are for scripts
 }
 
-func parseBody(text string) Body {
-	var f [bodyFields]string
-	payload, ok := split(text, f[:])
-	ttl := number(f[1])
-	if !ok || f[0] != string(Value) && f[0] != string(Null) || ttl < 0 || f[0] == string(Null) && f[2] != "" {
-		return Body{}
+// read leaves b empty unless the body is whole.
+func (b *Body) read(h *header) {
+	kind, ttl, typ := h.text(), h.number(), h.text()
+	sum, err := strconv.ParseUint(h.text(), 16, 32)
+	known := kind == string(Value) || kind == string(Null) && typ == ""
+	if known && !h.bad && err == nil && uint32(sum) == checksum(h.rest) {
+		b.Kind, b.Type, b.Payload, b.TTL = Kind(kind[0]), typ, h.rest, duration(ttl)
 	}
-	if sum, err := strconv.ParseUint(f[3], 16, 32); err != nil || uint32(sum) != checksum(payload) {
-		return Body{}
-	}
-	return Body{Kind: Kind(f[0][0]), Type: f[2], Payload: payload, TTL: duration(ttl)}
 }
 
 func (b *Body) encode() string {
@@ -135,18 +138,23 @@ func (b *Body) encode() string {
 // parseEntry reads an entry that must carry the given stamp. now is Redis's clock,
 // or zero if it was not read; ok is false if this entry cannot be judged without it.
 func parseEntry(text, stamp string, now int64) (e Entry, ok bool) {
-	c, body, ok := parseControl(text)
-	if !ok || c.stamp != stamp {
-		return Entry{}, true
+	var h header
+	var c control
+	if h.rest, ok = strings.CutPrefix(text, version+"|"); !ok {
+		return e, true
+	}
+	if c.read(&h); h.bad || c.stamp != stamp {
+		return e, true
 	}
 	// A load that was claimed under a mark is no good to a read that begins after it.
 	if c.firstMark == 0 && c.deadline > now || now != 0 && min(c.deadline, c.firstMark) > now {
 		e.Lease = c.token
 	}
-	if body == "" {
+	if h.rest == "" {
 		return e, true
 	}
-	e.Body, e.Version, e.Capped = parseBody(body), c.version, c.fresh == c.firstMark
+	e.read(&h)
+	e.Version, e.Capped = c.version, c.fresh == c.firstMark
 	e.Left, e.Keep = duration(c.fresh-now), duration(c.keep)
 	if c.keep < 0 {
 		e.Keep = Forever

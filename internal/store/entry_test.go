@@ -63,7 +63,9 @@ func FuzzParseEntry(f *testing.F) {
 				require.True(t, strings.HasSuffix(text, "|"+e.Payload))
 				require.NotEmpty(t, e.Version)
 				require.GreaterOrEqual(t, min(e.TTL, e.Keep), time.Duration(0))
-				require.Equal(t, e.Body, parseBody(e.encode()))
+				var again Body
+				again.read(&header{rest: e.encode()})
+				require.Equal(t, e.Body, again)
 			}
 		}
 

@@ -9,7 +9,6 @@ import (
 	"math/bits"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -66,13 +65,20 @@ type FilterState struct {
 	Age        time.Duration
 }
 
-func parseFilterState(header string, now int64) FilterState {
-	var f [7]string
-	if _, ok := split(header, f[:]); !ok {
+func (h *header) size() uint { return uint(max(h.number(), 0)) } //nolint:gosec // not negative
+
+func (h *header) geometry() Geometry {
+	h.text() // the version, which the scripts have checked
+	return Geometry{h.size(), h.size()}
+}
+
+func parseFilterState(text string, now int64) FilterState {
+	h := header{rest: text}
+	state := FilterState{Geometry: h.geometry(), Generation: h.text(), Keys: h.size(), Age: duration(now - h.number()), Set: h.size()}
+	if h.bad {
 		return FilterState{}
 	}
-	count := func(text string) uint { return uint(max(number(text), 0)) } //nolint:gosec // not negative
-	return FilterState{Geometry{count(f[1]), count(f[2])}, f[3], count(f[4]), count(f[6]), duration(now - number(f[5]))}
+	return state
 }
 
 // Filter is the fleet's Bloom filter.
@@ -80,7 +86,7 @@ type Filter struct {
 	conn *Conn
 	keys []string
 	// shapes is what the last write found: the geometries of the filter and of one
-	// being built, one after the other. It is nil until there has been a reply.
+	// being built, with a space between, or "" for neither. It is nil until there has been a reply.
 	shapes atomic.Pointer[string]
 }
 
@@ -113,8 +119,10 @@ func (f *Filter) mayExist() bool {
 // State reads the filter's header. A filter that is visibly damaged counts as none.
 func (f *Filter) State(ctx context.Context) (FilterState, error) {
 	header, now, err := f.do(ctx, "state")
-	if shapes := header[:min(len(header), geometrySize)]; err == nil && (shapes != "" || f.shapes.Load() == nil) {
-		f.shapes.Store(&shapes)
+	if err == nil && header == "" {
+		f.shapes.CompareAndSwap(nil, new(""))
+	} else if known := f.shapes.Load(); err == nil && (known == nil || *known == "") {
+		f.shapes.Store(new(header[:geometrySize] + " "))
 	}
 	return parseFilterState(header, now), err
 }
@@ -151,59 +159,6 @@ func (f *Filter) Copy(ctx context.Context, state FilterState) (*bloom.BloomFilte
 		return nil, ErrFilterDamaged
 	}
 	return filter, nil
-}
-
-// An addition sets the bits of keys. Only the filter knows its geometry, so a writer
-// sends the bits for the geometries that it saw last, and again if they were wrong.
-type addition struct {
-	filter *Filter
-	keys   []string
-	hold   time.Duration
-	shapes string
-	calls  []call
-}
-
-func (f *Filter) add(keys []string, hold time.Duration) addition {
-	a := addition{filter: f, keys: keys, hold: hold}
-	if shapes := f.shapes.Load(); shapes != nil {
-		a.shapes = *shapes
-	}
-	for chunk := range slices.Chunk(keys, maxBatchItems) {
-		args := []string{"add", millis(hold)}
-		for shape := range slices.Chunk([]byte(a.shapes), geometrySize) {
-			geometry := parseFilterState(string(shape)+"||||", 0).Geometry
-			var offsets []byte
-			for _, key := range chunk {
-				for _, position := range geometry.Positions(key) {
-					offsets = fmt.Appendf(offsets, "%010d", position+headerSize*8)
-				}
-			}
-			args = append(args, string(shape), string(offsets))
-		}
-		a.calls = append(a.calls, f.call(args...))
-	}
-	return a
-}
-
-func (a addition) finish(ctx context.Context, tickets []ticket) error {
-	for range 4 {
-		missed := false
-		for _, t := range tickets {
-			reply, _, err := t.wait(ctx)
-			if err != nil {
-				return err
-			}
-			shapes, wrong := strings.CutPrefix(reply, "?")
-			missed = missed || wrong
-			a.filter.shapes.Store(&shapes)
-		}
-		if !missed {
-			return nil
-		}
-		a = a.filter.add(a.keys, a.hold)
-		tickets = a.filter.conn.run(ctx, a.calls...)
-	}
-	return a.filter.drop(ctx, a.hold)
 }
 
 // A bit is a position in the filter at key.

@@ -75,10 +75,10 @@ func (c *Conn) Minted(token string) bool { return strings.HasPrefix(token, c.id)
 // Claim settles each claim, for entries that will live for about life.
 func (c *Conn) Claim(ctx context.Context, claims []*Claim, life time.Duration) {
 	tags := c.useTags(ctx, len(claims), func(i int) []string { return claims[i].Tags }, life)
-	calls := make([]call, 0, len(claims))
+	calls, nonce := make([]call, 0, len(claims)), c.nonce()
 	for i, claim := range claims {
 		if tags.of(i).err == nil {
-			calls = append(calls, call{script: claimScript, key: claim.Key, args: []string{c.nonce(), tags.of(i).stamp(), claim.Replace}})
+			calls = append(calls, call{script: claimScript, key: claim.Key, args: []string{nonce, tags.of(i).stamp(), claim.Replace}})
 		}
 	}
 	tickets := c.run(ctx, calls...)

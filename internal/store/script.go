@@ -18,8 +18,17 @@ var sources embed.FS
 // lost, so every step is safe to run twice.
 type script struct {
 	source, hash string
-	merges       bool // a step has one key, so one EVAL can run many
+	batching     batching
 }
+
+// batching says which calls of a script one EVAL can run together.
+type batching int
+
+const (
+	alone    batching = iota
+	byKey             // any, each with a key of its own; on Cluster none, as a command has one slot
+	sameKeys          // any, since all have the same keys
+)
 
 var (
 	claimScript      = eachKey("entry", "claim")
@@ -30,14 +39,15 @@ var (
 	tagUseScript     = eachKey("tag", "tag_use")
 	tagDropScript    = eachKey("tag", "tag_drop")
 	echoScript       = eachKey("echo")
-	filterScript     = compose(false, "prelude", "filter")
+	filterScript     = compose(alone, "prelude", "filter", "filter_build")
+	addScript        = compose(sameKeys, "prelude", "filter", "filter_add")
 )
 
 func eachKey(files ...string) *script {
-	return compose(true, slices.Concat([]string{"prelude"}, files, []string{"each"})...)
+	return compose(byKey, slices.Concat([]string{"prelude"}, files, []string{"each"})...)
 }
 
-func compose(merges bool, files ...string) *script {
+func compose(batching batching, files ...string) *script {
 	var source strings.Builder
 	for _, name := range files {
 		text, err := sources.ReadFile("lua/" + name + ".lua")
@@ -46,7 +56,7 @@ func compose(merges bool, files ...string) *script {
 		}
 		source.Write(text)
 	}
-	return &script{source.String(), redis.NewScript(source.String()).Hash(), merges}
+	return &script{source.String(), redis.NewScript(source.String()).Hash(), batching}
 }
 
 // A call is one run of a script's step.
@@ -63,6 +73,9 @@ func (c call) size() (bytes int) {
 	for _, arg := range c.args {
 		bytes += len(arg)
 	}
+	if c.script == addScript {
+		bytes *= 32 // every ten bytes are a command
+	}
 	return bytes
 }
 
@@ -76,13 +89,12 @@ type eval struct {
 	calls  []int
 }
 
-// sendCalls sends a batch as one pipeline, with one command for each script. On
-// Cluster a command can have only one slot, so there each call has its own.
+// sendCalls sends a batch as one pipeline, in as few commands as it can.
 func (c *Conn) sendCalls(ctx context.Context, rdb redis.UniversalClient, calls []call, _ bool) (replies, error) {
 	evals := make([]eval, 0, 4)
 	for i, call := range calls {
 		at := -1
-		if call.script.merges && c.cluster == nil {
+		if b := call.script.batching; b == sameKeys || b == byKey && c.cluster == nil {
 			at = slices.IndexFunc(evals, func(e eval) bool { return e.script == call.script })
 		}
 		if at < 0 {
@@ -126,13 +138,17 @@ func (c *Conn) sendCalls(ctx context.Context, rdb redis.UniversalClient, calls [
 
 func (c *Conn) command(ctx context.Context, e eval, calls []call, bySource bool) *redis.StringSliceCmd {
 	first := &calls[e.calls[0]]
-	keys := len(e.calls) + len(first.more)
+	keyed := e.calls
+	if e.script.batching == sameKeys {
+		keyed = keyed[:1]
+	}
+	keys := len(keyed) + len(first.more)
 	args := make([]any, 3, 5+keys+len(e.calls)*len(first.args))
 	args[0], args[1], args[2] = "evalsha", e.script.hash, keys
 	if bySource {
 		args[0], args[1] = "eval", e.script.source
 	}
-	for _, i := range e.calls {
+	for _, i := range keyed {
 		args = append(args, calls[i].key)
 	}
 	for _, key := range first.more {

@@ -8,15 +8,23 @@ import (
 	"time"
 )
 
+// At most maxResting goroutines wait for work, for at most restFor.
+const (
+	maxResting = 64
+	restFor    = 100 * time.Millisecond
+)
+
 // Group is a set of goroutines that end together.
 type Group struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	idle   chan struct{} // closed once the group has stopped and is empty
 
-	mu      sync.Mutex
-	running int
-	stopped bool
+	mu        sync.Mutex
+	running   int
+	stopped   bool
+	resting   []chan func() // of goroutines that wait for a function
+	dismissal *time.Timer   // ends those
 }
 
 // NewGroup returns an empty group.
@@ -52,15 +60,54 @@ func (d *detached) Value(key any) any {
 func (g *Group) Go(f func()) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.stopped {
+	switch n := len(g.resting); {
+	case g.stopped:
+		return false
+	case n > 0:
+		g.resting[n-1] <- f
+		g.resting = g.resting[:n-1]
+	default:
+		g.running++
+		go g.work(f)
+	}
+	return true
+}
+
+// work stays for further functions, because growing a new goroutine's stack to the
+// depth of a Redis call costs a tenth of a miss.
+func (g *Group) work(f func()) {
+	defer g.exit()
+	next := make(chan func(), 1)
+	for ; f != nil; f = <-next {
+		f()
+		if !g.rest(next) {
+			return
+		}
+	}
+}
+
+func (g *Group) rest(next chan func()) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.stopped || len(g.resting) == maxResting {
 		return false
 	}
-	g.running++
-	go func() {
-		defer g.exit()
-		f()
-	}()
+	if g.resting = append(g.resting, next); g.dismissal == nil {
+		g.dismissal = time.AfterFunc(restFor, g.dismiss)
+	}
 	return true
+}
+
+func (g *Group) dismiss() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, next := range g.resting {
+		close(next)
+	}
+	if g.dismissal != nil {
+		g.dismissal.Stop()
+	}
+	g.resting, g.dismissal = nil, nil
 }
 
 func (g *Group) exit() {
@@ -80,6 +127,7 @@ func (g *Group) Stop(patience time.Duration) {
 		close(g.idle)
 	}
 	g.mu.Unlock()
+	g.dismiss()
 	g.cancel()
 	Pause(context.Background(), patience, g.idle)
 }

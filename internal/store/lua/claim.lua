@@ -1,14 +1,22 @@
+local deadline = int(now + LEASE)
+
 -- Replies with the entry if it is fresh, '+token' for a lease that is ours, or
 -- '-token|flags' for another's. An expired body stays readable under the lease.
 local function step(key, nonce, stamp, replace)
-  local e = read(key)
+  -- Most claims find no key, and need nothing parsed.
+  local token = mint(nonce)
+  if redis.call('SET', key, 'cg1|' .. stamp .. '|0|0|0|' .. token .. '|' .. deadline .. '||', 'NX', 'PXAT', deadline) then
+    return '+' .. token
+  end
+  local text = get(key)
+  local e = parse(text)
   if e.stamp ~= stamp then
     -- A tag has changed, which ends the lease as well as the body.
     empty(e)
     unlease(key, e)
   end
   if e.body ~= '' and e.fresh > now and replace ~= '*' and tonumber(replace) ~= e.fresh then
-    return e.text
+    return text
   end
   unmark(e)
   -- A deadline too far ahead is damage, or a clock that was set back.

@@ -3,18 +3,15 @@ local LEASE = 3500
 
 -- The mark is when the replica lag of the last write ends. After a comma may come a
 -- second one, when a Write in progress would end if its process died now.
-local function read(key)
-  local text = redis.pcall('GET', key)
-  if type(text) == 'string' then
-    local stamp, fresh, keep, mark, writing, token, deadline, state, waiters, at =
-      string.match(text, '^cg1|(%w*)|(%d+)|(%-?%d+)|(%d+),?(%d*)|([%w.]*)|(%d+)|([qs]?)(w?)|()')
-    if stamp and math.max(#fresh, #keep, #mark, #writing, #deadline) < 14 then
-      return {
-        stamp = stamp, fresh = tonumber(fresh), keep = tonumber(keep), mark = tonumber(mark),
-        writing = writing == '' and 0 or tonumber(writing), token = token, deadline = tonumber(deadline),
-        state = state, waiters = waiters, body = string.sub(text, at), text = text,
-      }
-    end
+local function parse(text)
+  local stamp, fresh, keep, mark, writing, token, deadline, state, waiters, at =
+    string.match(text, '^cg1|(%w*)|(%d+)|(%-?%d+)|(%d+),?(%d*)|([%w.]*)|(%d+)|([qs]?)(w?)|()')
+  if stamp and math.max(#fresh, #keep, #mark, #writing, #deadline) < 14 then
+    return {
+      stamp = stamp, fresh = tonumber(fresh), keep = tonumber(keep), mark = tonumber(mark),
+      writing = writing == '' and 0 or tonumber(writing), token = token, deadline = tonumber(deadline),
+      state = state, waiters = waiters, body = string.sub(text, at),
+    }
   end
   return {
     stamp = '', fresh = 0, keep = 0, mark = 0, writing = 0, token = '', deadline = 0, state = '', waiters = '', body = '',

@@ -10,7 +10,15 @@ end
 
 -- Stores a body if the lease still stands, and replies with its freshness.
 local function step(key, token, ttl, keep, mark, body)
-  local e = read(key)
+  local text = get(key)
+  -- Most fills find their lease with no mark and no waiter, and need nothing parsed.
+  local head = 'cg1||0|0|0|' .. token .. '|'
+  if keep == '0' and mark == '0' and string.sub(text, 1, #head) == head and string.sub(text, -2) ~= 'w|' then
+    local fresh = int(now + ttl)
+    redis.call('SET', key, 'cg1||' .. fresh .. '|0|0||0||' .. body, 'PXAT', fresh)
+    return ttl
+  end
+  local e = parse(text)
   if e.token ~= token then
     return ''
   end

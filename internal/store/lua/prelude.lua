@@ -8,6 +8,12 @@ local function int(n)
   return string.format('%d', n)
 end
 
+-- A key of another type reads as empty, and is overwritten.
+local function get(key)
+  local text = redis.pcall('GET', key)
+  return type(text) == 'string' and text or ''
+end
+
 -- A command can arrive twice, the second time after a write has revoked what the
 -- first one made. With the time in it, a token never comes back.
 local function mint(nonce)

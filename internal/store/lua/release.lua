@@ -1,5 +1,5 @@
 local function step(key, token, drop)
-  local e = read(key)
+  local e = parse(get(key))
   if e.token == token then
     -- A full Redis runs a script to its end if the first write is a DEL.
     redis.call('DEL', key)

@@ -1,5 +1,5 @@
 local function step(key, token, state, mark)
-  local e = read(key)
+  local e = parse(get(key))
   if e.token == token then
     e.deadline, e.state, e.mark = now + LEASE, state, math.max(e.mark, tonumber(mark))
     save(key, e)
