@@ -189,6 +189,7 @@ type gate struct {
 
 // hold makes calls wait, after they have read their rows, until the gate is opened.
 func (db *database) hold(t testing.TB) *gate {
+	t.Helper()
 	g := &gate{db: db, opened: make(chan struct{})}
 	t.Cleanup(g.open)
 	db.mu.Lock()

@@ -147,7 +147,7 @@ func TestALoadThatOutlastsTheReplicaLagIsNeitherSharedNorStored(t *testing.T) {
 			replica, cache := newDatabase(1), newCache(t, redistest.Start(t).Client(), cacheguard.WithReplicaLag(lag), taggedByParity)
 			began := time.Now()
 			require.NoError(t, invalidate(t.Context(), cache, 1))
-			ends := time.After(lag + 2*time.Millisecond) // Redis counts whole milliseconds
+			ends := time.After(lag + 200*time.Millisecond) // a tag's mark reaches the entry a round trip late
 			gate := replica.hold(t)
 			slow := startGet(t.Context(), cache, 1, replica)
 			gate.holds(t, 1)
