@@ -67,10 +67,12 @@ func (c *historyCaller) loader() cacheguard.BatchLoader[int64, product] {
 		delay *= 15
 	}
 	return func(_ context.Context, ids []int64) (map[int64]product, error) {
-		if c.aroundLoad != nil {
-			defer c.aroundLoad(ids)()
-		}
 		rows := c.ledger.query(ids)
+		for _, id := range ids {
+			if c.afterQuery != nil {
+				c.afterQuery(id)
+			}
+		}
 		if time.Sleep(delay); fails {
 			return nil, errFlakySource
 		}

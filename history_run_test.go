@@ -39,8 +39,7 @@ type historyPlan struct {
 	steady   bool     // no loader fails and no caller gives up, so no read may fail
 
 	leastRebuilds int64
-	// aroundLoad runs before a loader reads its rows, and its result before it returns them.
-	aroundLoad func(ids []int64) (end func())
+	afterQuery    func(id int64) // runs in a loader that has read its rows
 }
 
 // A history is a fleet of instances over one ledger, and callers that use them at random.

@@ -1,10 +1,10 @@
 package cacheguard_test
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -90,23 +90,35 @@ func TestRandomHistoriesHaveNoStaleReadAndNoFalseAbsence(t *testing.T) {
 
 func TestHistoryFindsAStaleReadWithoutTheFence(t *testing.T) {
 	t.Parallel()
-	server := redistest.Start(t)
-	rdb := server.Client()
-	// Each loader puts its lease back before it returns, so no write can revoke one.
-	restoreLeases := func(ids []int64) func() {
-		leases := map[string]string{}
-		for _, id := range ids {
-			key := fmt.Sprint("cg:product:", id)
-			leases[key] = rdb.Get(context.Background(), key).Val()
-		}
-		return func() {
-			for key, lease := range leases {
-				rdb.Set(context.Background(), key, lease, time.Second)
-			}
-		}
+	// A write overtakes each row's first load. Putting the lease back undoes its revocation.
+	overtaken := func(restoresLease bool) *history {
+		server, ctx := redistest.Start(t), t.Context()
+		rdb := server.Client()
+		var h *history
+		var loaded [historyRows]atomic.Bool
+		h = newHistory(t, server, historyPlan{
+			without: []string{"Delete", "Write", "Set", "Clear"},
+			afterQuery: func(id int64) {
+				if id%2 == 1 || loaded[id].Swap(true) { // odd rows do not exist
+					return
+				}
+				key := fmt.Sprint("cg:product:", id)
+				lease := rdb.Get(ctx, key).Val()
+				h.ledger.commit(id, upsertRow)
+				covered := h.ledger.cover(0, []int64{id})
+				h.enforce(covered, h.fleet[0].cache.Delete(ctx, id) == nil)
+				if restoresLease {
+					rdb.Set(ctx, key, lease, time.Minute)
+				}
+			},
+		})
+		return h
 	}
-	h := newHistory(t, server, historyPlan{aroundLoad: restoreLeases})
-	require.Regexp(t, "stale read|false absence", firstFinding(h))
+	require.Contains(t, firstFinding(overtaken(true)), "stale read")
+
+	fenced := overtaken(false)
+	fenced.run(func(*rand.Rand) { fenced.await(100) })
+	require.Empty(t, fenced.found())
 }
 
 func TestHistoryFindsAFalseAbsenceWhenTheFilterLacksRows(t *testing.T) {

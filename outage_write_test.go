@@ -98,19 +98,10 @@ func TestTooManyPendingInvalidationsBecomeOneClear(t *testing.T) {
 	awaitOpenBreakers(t, cache, idsUpTo(20), db)
 
 	db.write(1)
-	const batch = 25_000
-	keys := idsUpTo(batch)
-	keys[1] = 0 // row 2 is never deleted by name
-	for sent := batch; ; sent += batch {
-		require.ErrorIs(t, cache.Delete(t.Context(), keys...), cacheguard.ErrNotInvalidated)
-		if cache.Stats().PendingInvalidations == 1 {
-			break
-		}
-		require.Less(t, sent, 500_000, "the queue has no bound")
-		for i := range keys {
-			keys[i] += batch
-		}
-	}
+	keys := idsUpTo(110_000) // past the documented bound
+	keys[1] = 0              // row 2 is never deleted by name
+	require.ErrorIs(t, cache.Delete(t.Context(), keys...), cacheguard.ErrNotInvalidated)
+	require.Equal(t, 1, cache.Stats().PendingInvalidations)
 
 	o.end()
 	awaitNonePending(t, cache)
