@@ -72,13 +72,9 @@ func (f *filter) screen[K comparable, V any](ctx context.Context, lookups []look
 			l.state = filtered
 		}
 	}
-	if !errors.Is(err, store.ErrUnavailable) {
-		return
-	}
-	for i := range unsettled(lookups) {
-		// A call pays only once for a silent node.
-		if l := &lookups[i]; f.shared.Beside(l.ref.Key) {
-			l.route, l.seen.Err = flight.Offline, err
+	if errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrBreakerOpen) {
+		for i := range unsettled(lookups) { // a call waits for a silent Redis only once
+			lookups[i].route, lookups[i].seen.Err = flight.Offline, err
 		}
 	}
 }

@@ -57,6 +57,7 @@ type filterKeeper struct {
 	wake  chan struct{}
 
 	busy    *semaphore.Weighted // held to build or copy; guards the fields below
+	last    store.FilterState
 	repairs *rate.Limiter
 	rested  time.Time // when the source has had a pause after the last scan
 	failing bool
@@ -95,6 +96,13 @@ func (k *filterKeeper) tend(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if state.Precedes(k.last) { // after a failover or a restore, so it may lack rows
+		if err := k.shared.Drop(ctx); err != nil {
+			return err
+		}
+		state = store.FilterState{}
+	}
+	k.last = state
 	if err := k.copy(ctx, state); err != nil {
 		return err
 	}

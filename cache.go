@@ -198,6 +198,7 @@ func (c *Client[K, V]) Close() error {
 	c.tasks.Stop(c.redisTimeout)
 	ctx, cancel := context.WithTimeout(context.Background(), 2*c.redisTimeout)
 	defer cancel()
+	c.conn.Insist()
 	err := c.writer.flush(ctx)
 	c.conn.Close()
 	c.local.close()

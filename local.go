@@ -100,7 +100,7 @@ type localTier[K comparable, V any] struct {
 	changed      *localChanges
 	keys         *keyspace[K]
 	values       *values[K, V]
-	entries      *otter.Cache[localKey[K], *localEntry[V]]
+	entries      *otter.Cache[localKey[K], localEntry[V]]
 	ttl          time.Duration
 	refreshAhead float64   // reads in that share of a TTL must reach Redis, to start the refresh
 	byText       bool      // == on K compares pointers, so keys go by their text
@@ -137,10 +137,10 @@ func newLocalTier[K comparable, V any](cfg *config, keys *keyspace[K], values *v
 	// otter has one bound. With a least weight for each entry it serves as both.
 	most := min(cfg.localEntries, maxLocalBytes)
 	least := maxLocalBytes / most
-	options := &otter.Options[localKey[K], *localEntry[V]]{
-		MaximumWeight:    uint64(least * most),                                                                //nolint:gosec // positive
-		Weigher:          func(_ localKey[K], e *localEntry[V]) uint32 { return uint32(max(e.bytes, least)) }, //nolint:gosec // a value is at most 32 MiB
-		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[localKey[K], *localEntry[V]]) time.Duration { return e.Value.life }),
+	options := &otter.Options[localKey[K], localEntry[V]]{
+		MaximumWeight:    uint64(least * most),                                                               //nolint:gosec // positive
+		Weigher:          func(_ localKey[K], e localEntry[V]) uint32 { return uint32(max(e.bytes, least)) }, //nolint:gosec // a value is at most 32 MiB
+		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[localKey[K], localEntry[V]]) time.Duration { return e.Value.life }),
 	}
 	if cfg.clock != nil {
 		options.Clock = otterClock(cfg.clock)
@@ -221,7 +221,7 @@ func (t *localTier[K, V]) put(lookups []lookup[K, V], began localMoment) {
 		if held := *t.changed.held.Load(); l.seen.Err != nil && began.time.Before(held) {
 			life = min(life, time.Until(held))
 		}
-		e := &localEntry[V]{body: l.seen.Body, version: began.version, life: life, bytes: len(l.ref.Key) + len(l.seen.Payload)}
+		e := localEntry[V]{body: l.seen.Body, version: began.version, life: life, bytes: len(l.ref.Key) + len(l.seen.Payload)}
 		e.names = append(e.names, t.changed.stripesOf(l.ref.Key))
 		for _, tag := range l.ref.Tags {
 			e.names = append(e.names, t.changed.stripesOf(tag))

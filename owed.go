@@ -77,7 +77,9 @@ func (o *owed) paid(asOf uint64, rest store.Change) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.turn++
-	o.keys, o.tags = o.note(o.keys, rest.Keys), o.note(o.tags, rest.Tags)
+	if o.all <= asOf { // or a later Clear has taken their place
+		o.keys, o.tags = o.note(o.keys, rest.Keys), o.note(o.tags, rest.Tags)
+	}
 	done := func(_ string, turn uint64) bool { return turn <= asOf }
 	maps.DeleteFunc(o.keys, done)
 	maps.DeleteFunc(o.tags, done)

@@ -19,6 +19,9 @@ import (
 // ErrUnavailable is matched by every error that is not a reply from Redis.
 var ErrUnavailable = errors.New("redis is unavailable")
 
+// ErrBreakerOpen is also matched when a node was not even tried, so no time was spent.
+var ErrBreakerOpen = errors.New("breaker open")
+
 var errTimeout = fmt.Errorf("%w: no reply within the Redis timeout", ErrUnavailable)
 
 // maxNodes bounds the nodes remembered from a Cluster whose addresses keep changing.
@@ -41,9 +44,10 @@ type Conn struct {
 	tasks   *task.Group
 	ctx     context.Context
 
-	id     string // tells this Conn's leases and messages from others'
-	nonces atomic.Uint64
-	failed atomic.Uint64
+	id      string // tells this Conn's leases and messages from others'
+	nonces  atomic.Uint64
+	failed  atomic.Uint64
+	insists atomic.Bool
 
 	// prompt says that a call to client returns within the timeout by itself, so
 	// a caller can make it on its own goroutine.
@@ -78,6 +82,9 @@ func Connect(rdb redis.UniversalClient, names Names, timeout time.Duration, log 
 
 // Close ends the connection's goroutines. Commands can still be sent.
 func (c *Conn) Close() { c.tasks.Stop(c.timeout) }
+
+// Insist makes every later command try its node, whatever the breaker says.
+func (c *Conn) Insist() { c.insists.Store(true) }
 
 // Failures returns the number of round trips that have failed.
 func (c *Conn) Failures() uint64 { return c.failed.Load() }
@@ -144,8 +151,8 @@ func (c *Conn) nodeOf(key string) *node {
 
 // within runs a command that no lane can carry, and gives up on it after the timeout.
 func within[T any](ctx context.Context, c *Conn, f func(context.Context) (T, error)) (zero T, err error) {
-	if c.cluster == nil && c.first.open.Load() != nil {
-		return zero, *c.first.open.Load()
+	if err := c.first.refusal(); err != nil && c.cluster == nil {
+		return zero, err
 	}
 	type outcome struct {
 		value T

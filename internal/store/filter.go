@@ -63,6 +63,13 @@ type FilterState struct {
 	Keys       uint // that its scan gave
 	Set        uint // bits
 	Age        time.Duration
+	built      int64
+}
+
+// Precedes reports whether s is an earlier state than one that was read before it,
+// which means that Redis has lost writes.
+func (s FilterState) Precedes(before FilterState) bool {
+	return s.Generation != "" && (s.built < before.built || s.Generation == before.Generation && s.Set < before.Set)
 }
 
 func (h *header) size() uint { return uint(max(h.number(), 0)) } //nolint:gosec // not negative
@@ -74,7 +81,8 @@ func (h *header) geometry() Geometry {
 
 func parseFilterState(text string, now int64) FilterState {
 	h := header{rest: text}
-	state := FilterState{Geometry: h.geometry(), Generation: h.text(), Keys: h.size(), Age: duration(now - h.number()), Set: h.size()}
+	state := FilterState{Geometry: h.geometry(), Generation: h.text(), Keys: h.size(), built: h.number(), Set: h.size()}
+	state.Age = duration(now - state.built)
 	if h.bad {
 		return FilterState{}
 	}
@@ -107,9 +115,6 @@ func (f *Filter) call(args ...string) call {
 func (f *Filter) do(ctx context.Context, args ...string) (text string, now int64, err error) {
 	return f.conn.run(ctx, f.call(args...))[0].wait(ctx)
 }
-
-// Beside reports whether key is on the filter's node.
-func (f *Filter) Beside(key string) bool { return f.conn.nodeOf(key) == f.conn.nodeOf(f.keys[0]) }
 
 func (f *Filter) mayExist() bool {
 	shapes := f.shapes.Load()

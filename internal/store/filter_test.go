@@ -65,7 +65,7 @@ func TestALiteralFilterStillOpens(t *testing.T) {
 
 	state, err := filter.State(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, store.FilterState{Geometry: small, Generation: "ABCDEFGHIJKLMNOP", Keys: 1, Set: 3, Age: state.Age}, state)
+	assert.EqualExportedValues(t, store.FilterState{Geometry: small, Generation: "ABCDEFGHIJKLMNOP", Keys: 1, Set: 3, Age: state.Age}, state)
 	copied, err := filter.Copy(t.Context(), state)
 	require.NoError(t, err)
 	assert.True(t, copied.TestString("cg:product:1"))

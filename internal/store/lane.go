@@ -64,8 +64,8 @@ func exchange[Q any](ctx context.Context, c *Conn, pick func(*node) *lane[Q], it
 // add never puts an item in a batch that has left. That batch might have been read
 // before a write that the item's caller has seen confirmed.
 func (l *lane[Q]) add(items []Q, timed, inline bool, tickets []ticket) []ticket {
-	if cause := l.node.open.Load(); cause != nil {
-		refused := failedRound(*cause)
+	if err := l.node.refusal(); err != nil {
+		refused := failedRound(err)
 		for range items {
 			tickets = append(tickets, ticket{round: refused})
 		}

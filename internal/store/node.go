@@ -51,6 +51,14 @@ func newNode(c *Conn, addr string) *node {
 	return n
 }
 
+// refusal returns why the node must not be tried, or nil.
+func (n *node) refusal() error {
+	if cause := n.open.Load(); cause != nil && !n.conn.insists.Load() {
+		return *cause
+	}
+	return nil
+}
+
 // report tells the breaker how a batch that began at the given uptime ended. The key
 // is one that the node holds.
 func (n *node) report(began time.Duration, key string, err error) {
@@ -75,7 +83,7 @@ func (n *node) report(began time.Duration, key string, err error) {
 	}
 	n.struck = uptime()
 	if n.strikes++; n.strikes >= strikesToOpen {
-		n.open.Store(new(fmt.Errorf("%w (breaker open)", err)))
+		n.open.Store(new(fmt.Errorf("%w (%w)", err, ErrBreakerOpen)))
 		n.conn.down.Add(1)
 		n.conn.tasks.Go(func() { n.watch(key, err) })
 	}
