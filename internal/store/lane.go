@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,9 +12,10 @@ import (
 )
 
 const (
-	// maxSenders is how many batches of a lane are in flight at once. More gain
-	// nothing on loopback, and fewer lose to network delay.
-	maxSenders = 4
+	// A lane has this many batches in flight at once, by its node's distance. More
+	// make batches smaller, and fewer leave callers waiting out the network's delay.
+	nearSenders, farSenders = 3, 8
+	delayPerSender          = 60 * time.Microsecond
 	// A batch is full at either limit, so that it neither holds Redis for long nor
 	// outlasts the timeout on the wire.
 	maxBatchItems = 256
@@ -33,8 +35,10 @@ type lane[Q any] struct {
 
 	mu      sync.Mutex
 	queue   []*batch[Q] // not sent yet; only the last takes more items
+	sent    []*batch[Q]
 	senders int
 	places  map[string]int // where the last batch has each key; nil if items never repeat
+	watched bool           // watch is due to run
 }
 
 type batch[Q any] struct {
@@ -78,15 +82,12 @@ func (l *lane[Q]) add(items []Q, timed, inline bool, tickets []ticket) []ticket 
 	}
 	if inline && l.senders == 0 && len(l.queue) == 1 {
 		l.senders++
-		b := l.pop()
-		l.mu.Unlock()
-		l.run(b)
-		l.mu.Lock()
+		l.sendNext()
 		l.senders--
 		queued = 0
 	}
 	// A batch that was already waiting has had its sender started.
-	recruits := min(len(l.queue)-queued, maxSenders-l.senders)
+	recruits := min(len(l.queue)-queued, l.node.senders()-l.senders)
 	l.senders += max(recruits, 0)
 	l.mu.Unlock()
 	for range recruits {
@@ -102,15 +103,15 @@ func (l *lane[Q]) place(item Q, timed bool, coming int) ticket {
 	if n := len(l.queue); n > 0 {
 		b = l.queue[n-1]
 	}
-	if b == nil || len(b.items) >= maxBatchItems || b.bytes >= maxBatchBytes || b.ended.Load() {
-		// Senders that are stuck on a frozen node leave timed-out batches behind.
-		for len(l.queue) > 0 && l.queue[0].ended.Load() && b.ended.Load() {
-			l.pop()
-		}
+	if b == nil || len(b.items) >= maxBatchItems || b.bytes >= maxBatchBytes {
 		b = &batch[Q]{items: make([]Q, 0, min(coming+8*l.senders, maxBatchItems))}
-		b.begin(l.node, l.route(item))
+		b.node, b.key, b.began, b.done = l.node, l.route(item), uptime(), make(chan struct{})
 		l.queue = append(l.queue, b)
 		clear(l.places)
+		if !l.watched {
+			l.watched = true
+			time.AfterFunc(l.node.conn.timeout, l.watch)
+		}
 	}
 	b.timed = b.timed || timed
 	// The first item is not listed, so a lone caller pays nothing for the map.
@@ -133,7 +134,7 @@ func (l *lane[Q]) pop() *batch[Q] {
 	b := l.queue[0]
 	l.queue[0] = nil
 	if len(l.queue) == 1 {
-		l.queue = l.queue[:0]
+		l.queue = l.queue[:0] // keeps the room
 	} else {
 		l.queue = l.queue[1:]
 	}
@@ -141,36 +142,65 @@ func (l *lane[Q]) pop() *batch[Q] {
 }
 
 func (l *lane[Q]) drain() {
-	for {
+	for more := true; more; {
 		// Callers that can run now are about to queue. Letting them go first makes
 		// batches larger exactly when processor time is what is scarce.
 		runtime.Gosched()
 		l.mu.Lock()
-		if len(l.queue) == 0 {
+		if more = len(l.queue) > 0; more {
+			l.sendNext()
+		} else {
 			l.senders--
-			l.mu.Unlock()
-			return
 		}
-		b := l.pop()
 		l.mu.Unlock()
-		l.run(b)
 	}
 }
 
-func (l *lane[Q]) run(b *batch[Q]) {
-	c := l.node.conn
-	if b.ended.Load() {
-		return
-	}
-	now := uptime()
-	b.sent.Store(int64(now))
-	r, err := l.send(&b.round, c.client(now), b.items, b.timed)
+// sendNext sends the first batch of the queue. It unlocks the lane meanwhile.
+func (l *lane[Q]) sendNext() {
+	b, now := l.pop(), uptime()
+	b.sent, l.sent = now, append(l.sent, b)
+	l.mu.Unlock()
+
+	r, err := l.send(&b.round, l.node.conn.client(now), b.items, b.timed)
 	if err == nil {
 		bytes := 0
 		for _, text := range r.texts {
 			bytes += len(text)
 		}
 		l.replySize.Store(int64(bytes / len(b.items)))
+		l.node.measure(uptime() - now)
 	}
 	b.end(r, classify(err))
+
+	l.mu.Lock()
+	l.sent = slices.DeleteFunc(l.sent, func(other *batch[Q]) bool { return other == b })
+}
+
+// watch ends the batches that have timed out, and runs again when the next one can. One
+// timer for the lane spares each round trip the cost of its own.
+func (l *lane[Q]) watch() {
+	var overdue []*batch[Q]
+	next := l.node.conn.timeout
+	expired := func(b *batch[Q]) bool {
+		if left := b.timeLeft(); left > 0 {
+			next = min(next, left)
+			return false
+		}
+		overdue = append(overdue, b)
+		return true
+	}
+	l.mu.Lock()
+	l.sent = slices.DeleteFunc(l.sent, expired)
+	// Only from the front, where the oldest are: places belongs to the last.
+	for len(l.queue) > 0 && expired(l.queue[0]) {
+		l.pop()
+	}
+	if l.watched = len(l.sent)+len(l.queue) > 0; l.watched {
+		time.AfterFunc(next, l.watch)
+	}
+	l.mu.Unlock()
+	for _, b := range overdue {
+		b.end(replies{}, errTimeout)
+	}
 }

@@ -37,6 +37,7 @@ type node struct {
 
 	open    atomic.Pointer[error] // why the breaker is open, or nil
 	replied atomic.Int64          // the uptime of the last reply
+	delay   atomic.Int64          // about the quickest of the recent round trips
 
 	mu      sync.Mutex
 	strikes int
@@ -49,6 +50,18 @@ func newNode(c *Conn, addr string) *node {
 	n.calls = lane[call]{node: n, send: c.sendCalls, route: call.route, weigh: call.size}
 	n.bits = lane[bit]{node: n, send: sendBits, route: func(b bit) string { return b.key }}
 	return n
+}
+
+// measure follows a quick round trip at once and slow ones by degrees, since most of
+// those are slow from load and not from distance.
+func (n *node) measure(trip time.Duration) {
+	delay := n.delay.Load()
+	n.delay.Store(min(int64(trip), delay+delay/64+int64(time.Microsecond)))
+}
+
+// senders returns how many batches a lane may have in flight.
+func (n *node) senders() int {
+	return min(max(int(n.delay.Load()/int64(delayPerSender)), nearSenders), farSenders)
 }
 
 // refusal returns why the node must not be tried, or nil.

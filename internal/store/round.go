@@ -13,15 +13,14 @@ const maxQueueTimeouts = 10
 
 // A round is the life of one batch, from its first item to its replies.
 //
-// By default go-redis ignores a context while it reads, so the round keeps the time
-// itself and releases its callers without the sender. It is also the context of its
+// By default go-redis ignores a context while it reads, so the lane keeps the time
+// and can end a round without its sender. The round is also the context of its
 // commands, which stops go-redis from retrying them once nobody waits.
 type round struct {
 	node  *node
 	key   string // of the first item
 	began time.Duration
-	sent  atomic.Int64 // an uptime; zero while queued
-	timer atomic.Pointer[time.Timer]
+	sent  time.Duration // zero while queued; set under the lane's lock
 	ended atomic.Bool
 
 	done chan struct{}
@@ -54,32 +53,20 @@ var closed = func() chan struct{} {
 	return c
 }()
 
-func (r *round) begin(n *node, key string) {
-	r.node, r.key, r.began, r.done = n, key, uptime(), make(chan struct{})
-	r.timer.Store(time.AfterFunc(n.conn.timeout, r.expire))
-}
-
-// expire ends the round after a timeout of silence. Time spent queueing behind a
-// node that keeps answering is not silence: a burst must not look like an outage.
-func (r *round) expire() {
+// timeLeft counts down a timeout of silence. Time spent queueing behind a node that
+// keeps answering is not silence: a burst must not look like an outage.
+func (r *round) timeLeft() time.Duration {
 	timeout := r.node.conn.timeout
 	heard := min(max(r.began, time.Duration(r.node.replied.Load())), r.began+maxQueueTimeouts*timeout)
-	if sent := time.Duration(r.sent.Load()); sent != 0 {
-		heard = min(heard, sent)
+	if r.sent != 0 {
+		heard = min(heard, r.sent)
 	}
-	if left := heard + timeout - uptime(); left > 0 {
-		r.timer.Store(time.AfterFunc(left, r.expire))
-		return
-	}
-	r.end(replies{}, errTimeout)
+	return heard + timeout - uptime()
 }
 
 func (r *round) end(replies replies, err error) {
 	if r.ended.Swap(true) {
 		return
-	}
-	if timer := r.timer.Load(); timer != nil {
-		timer.Stop()
 	}
 	r.replies, r.err = replies, err
 	r.node.report(r.began, r.key, cmp.Or(err, cmp.Or(replies.refused...)))
@@ -87,7 +74,7 @@ func (r *round) end(replies replies, err error) {
 }
 
 func (r *round) Deadline() (time.Time, bool) {
-	return epoch.Add(time.Duration(r.sent.Load()) + r.node.conn.timeout), true
+	return epoch.Add(r.sent + r.node.conn.timeout), true
 }
 
 func (r *round) Done() <-chan struct{} { return r.done }
