@@ -35,8 +35,9 @@ type Client[K comparable, V any] struct {
 	misses   *rebuilder[K, V]
 	degrader *degrader[K, V]
 
-	values *values[K, V]
-	warmer *warmer[K, V]
+	values  *values[K, V]
+	warmer  *warmer[K, V]
+	batches batchPool[K, V]
 }
 
 // parts is what every part of a cache shares.
@@ -80,7 +81,7 @@ func New[K comparable, V any](rdb redis.UniversalClient, name string, opts ...Op
 	background := newBackground(cfg)
 	c.refresh = newRefresher(p, cfg, background, c.misses)
 	c.degrader = newDegrader(cfg, c.remote, c.misses, f.fallback)
-	c.warmer = &warmer[K, V]{p, background, c.keys, c.remote, c.misses}
+	c.warmer = &warmer[K, V]{p, background, c.keys, c.remote, c.misses, &c.batches}
 	p.bus = listen(p.conn, c.misses.calls.Wake, c.misses.calls.WakeAll, c.local.changes())
 	return c, nil
 }
@@ -89,19 +90,26 @@ func New[K comparable, V any](rdb redis.UniversalClient, name string, opts ...Op
 // one from [WithLoader]. The value is the caller's own copy. If the row does not
 // exist, the error matches [ErrNotFound].
 func (c *Client[K, V]) Get(ctx context.Context, key K, load Loader[K, V]) (V, error) {
-	entry, err := c.GetEntry(ctx, key, load)
-	return entry.Value, err
+	one := [1]lookup[K, V]{{key: key}}
+	err := c.get(ctx, &one, load)
+	return one[0].Value, err
 }
 
 // GetEntry is [Client.Get], and also says where the value came from.
 func (c *Client[K, V]) GetEntry(ctx context.Context, key K, load Loader[K, V]) (Entry[V], error) {
+	one := [1]lookup[K, V]{{key: key}}
+	err := c.get(ctx, &one, load)
+	return one[0].Entry, err
+}
+
+// get leaves its answer in place, as each copy of a value is felt in a local hit.
+func (c *Client[K, V]) get(ctx context.Context, one *[1]lookup[K, V], load Loader[K, V]) error {
 	src, err := c.source(load, nil)
 	if err != nil {
-		return Entry[V]{}, err
+		return err
 	}
-	one := [1]lookup[K, V]{{key: key}}
 	c.resolve(ctx, one[:], src)
-	return one[0].Entry, one[0].err
+	return one[0].err
 }
 
 // GetMany returns the values of keys, and loads all the misses with one call. Absent
@@ -112,10 +120,11 @@ func (c *Client[K, V]) GetMany(ctx context.Context, keys []K, load BatchLoader[K
 	if err != nil {
 		return found, err
 	}
-	lookups := newLookups[K, V](keys)
-	c.resolve(ctx, lookups, src)
-	for i := range lookups {
-		if l := &lookups[i]; l.state == answered {
+	batch := c.batches.get(keys)
+	defer c.batches.put(batch)
+	c.resolve(ctx, batch.lookups, src)
+	for i := range batch.lookups {
+		if l := &batch.lookups[i]; l.state == answered {
 			found[l.key] = l.Value
 		} else if l.state == failed {
 			err = cmp.Or(err, l.err)

@@ -2,6 +2,8 @@ package cacheguard
 
 import (
 	"iter"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/cacheguard/cacheguard/internal/flight"
@@ -37,12 +39,32 @@ const (
 	failed                // has an error
 )
 
-func newLookups[K comparable, V any](keys []K) []lookup[K, V] {
-	lookups := make([]lookup[K, V], len(keys))
-	for i, key := range keys {
-		lookups[i].key = key
+// A batch is the lookups of a call with many keys.
+type batch[K comparable, V any] struct{ lookups []lookup[K, V] }
+
+// batchPool reuses batches, which weigh as much as the replies that fill them.
+type batchPool[K comparable, V any] struct{ pool sync.Pool }
+
+// maxPooled keeps one huge call from pinning its memory for the small ones after it.
+const maxPooled = 4096
+
+func (p *batchPool[K, V]) get(keys []K) *batch[K, V] {
+	b, ok := p.pool.Get().(*batch[K, V])
+	if !ok {
+		b = &batch[K, V]{}
 	}
-	return lookups
+	b.lookups = slices.Grow(b.lookups[:0], len(keys))[:len(keys)]
+	for i, key := range keys {
+		b.lookups[i].key = key
+	}
+	return b
+}
+
+func (p *batchPool[K, V]) put(b *batch[K, V]) {
+	if len(b.lookups) <= maxPooled {
+		clear(b.lookups)
+		p.pool.Put(b)
+	}
 }
 
 func (l *lookup[K, V]) answer(v V, from Source) {

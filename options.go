@@ -42,7 +42,7 @@ func WithJitter(fraction float64) Option {
 }
 
 // WithLocal adds an in-process tier of up to maxEntries values and null markers, and
-// at most 128 MiB as encoded. An entry stays for ttl or its remaining freshness,
+// about 128 MiB at most. An entry stays for ttl or its remaining freshness,
 // whichever is less. Writes on other instances reach it by message, so it lags them
 // by that message's trip, and by at most ttl when cut off.
 func WithLocal(maxEntries int, ttl time.Duration) Option {
@@ -52,8 +52,8 @@ func WithLocal(maxEntries int, ttl time.Duration) Option {
 	}
 }
 
-// WithClone tells the local tier how to copy a value for each caller. Without it a
-// value with pointers, slices or maps is decoded anew on each hit. A function that
+// WithClone tells the local tier how to copy a value for each caller. Without it the
+// tier copies by reflection or, where that cannot work, decodes anew. A function that
 // returns its argument shares one value among all callers, who must then not change it.
 func WithClone[V any](clone func(V) V) Option { return typed("WithClone", clone, clone == nil) }
 

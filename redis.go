@@ -31,36 +31,25 @@ func (t *redisTier[K, V]) read(ctx context.Context, lookups []lookup[K, V]) {
 
 // look shows the open lookups their entries. One that Redis fails goes on without it.
 func (t *redisTier[K, V]) look(ctx context.Context, lookups []lookup[K, V], timed bool) {
-	refs, entries := make([]store.Ref, 0, 1), make([]store.Entry, 1)
-	if len(lookups) > 1 {
-		refs, entries = make([]store.Ref, 0, len(lookups)), make([]store.Entry, len(lookups))
-	}
-	for i := range unsettled(lookups) {
-		l := &lookups[i]
-		if l.route != flight.Offline {
-			refs = append(refs, l.ref)
-		}
-	}
-	if len(refs) == 0 {
-		return
-	}
 	var at time.Time
 	if timed {
 		at = time.Now()
 	}
-	t.conn.Read(ctx, refs, timed, entries)
-	for i := range unsettled(lookups) {
-		l := &lookups[i]
-		if l.route == flight.Offline {
-			continue
+	refOf := func(i int) store.Ref {
+		if l := &lookups[i]; l.state == open && l.route != flight.Offline {
+			return l.ref
 		}
-		if l.seen, l.seenAt, entries = entries[0], at, entries[1:]; l.seen.Err != nil {
+		return store.Ref{}
+	}
+	t.conn.Read(ctx, len(lookups), refOf, timed, func(i int, entry store.Entry) {
+		l := &lookups[i]
+		if l.seen, l.seenAt = entry, at; entry.Err != nil {
 			l.route = flight.Offline
 			if err := ctx.Err(); err != nil {
 				l.fail(err)
 			}
 		}
-	}
+	})
 }
 
 // serve answers from the entry that l has seen, if it expired less than maxStale ago.

@@ -115,10 +115,11 @@ func (h *horizon) note(e *store.Entry, at time.Time) {
 // warmer sends scanned keys down the miss path.
 type warmer[K comparable, V any] struct {
 	*parts
-	pool   background
-	keys   *keyspace[K]
-	remote *redisTier[K, V]
-	misses *rebuilder[K, V]
+	pool    background
+	keys    *keyspace[K]
+	remote  *redisTier[K, V]
+	misses  *rebuilder[K, V]
+	batches *batchPool[K, V]
 }
 
 func (w *warmer[K, V]) pass(ctx context.Context, scan Scan[K], src source[K, V], h *horizon) error {
@@ -136,10 +137,11 @@ func (w *warmer[K, V]) pass(ctx context.Context, scan Scan[K], src source[K, V],
 	var failure error
 	var once sync.Once
 	flush := func() {
-		batch := newLookups[K, V](keys)
+		batch := w.batches.get(keys)
 		keys = keys[:0]
 		workers.Go(func() error {
-			err := task.Protect(func() error { return w.warm(ctx, batch, src, h) })
+			defer w.batches.put(batch)
+			err := task.Protect(func() error { return w.warm(ctx, batch.lookups, src, h) })
 			if err != nil {
 				once.Do(func() { failure = err })
 			}

@@ -101,22 +101,16 @@ func (c *Conn) Claim(ctx context.Context, claims []*Claim, life time.Duration) {
 // The refusal fails a whole batch, and the caller may not have read them before.
 func (c *Conn) findRefused(ctx context.Context, claims []*Claim) {
 	var refused []*Claim
-	var refs []Ref
 	for _, claim := range claims {
 		if claim.Replace == "" && isReply(claim.Entry.Err) {
-			refused, refs = append(refused, claim), append(refs, claim.Ref)
+			refused = append(refused, claim)
 		}
 	}
-	if refused == nil {
-		return
-	}
-	entries := make([]Entry, len(refs))
-	c.Read(ctx, refs, true, entries)
-	for i, entry := range entries {
+	c.Read(ctx, len(refused), func(i int) Ref { return refused[i].Ref }, true, func(i int, entry Entry) {
 		if entry.Kind != Nothing && entry.Left > 0 {
 			refused[i].Outcome, refused[i].Entry = Found, entry
 		}
-	}
+	})
 }
 
 // read takes the reply of lua/claim.lua.

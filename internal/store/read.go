@@ -14,21 +14,31 @@ type Ref struct {
 	Tags []string
 }
 
-// Read fills entries[i] for each refs[i]. If timed, each has its freshness left;
-// if not, Redis's clock is read only for entries that need it.
-func (c *Conn) Read(ctx context.Context, refs []Ref, timed bool, entries []Entry) {
+// Read calls found with the entry of each of n refs, except those without a key. If
+// timed, each has its freshness left; if not, Redis's clock is read only when an entry
+// needs it, and found is then called for all of them again.
+func (c *Conn) Read(ctx context.Context, n int, refOf func(int) Ref, timed bool, found func(int, Entry)) {
 	// A single key, with a few tags, stays on the stack.
 	keys, tickets := make([]string, 0, 4), make([]ticket, 0, 4)
-	if len(refs) > 1 {
-		keys, tickets = make([]string, 0, len(refs)), make([]ticket, 0, len(refs))
+	if n > 1 {
+		keys, tickets = make([]string, 0, n), make([]ticket, 0, n)
 	}
-	for _, ref := range refs {
-		keys = append(append(keys, ref.Tags...), ref.Key)
+	for i := range n {
+		if ref := refOf(i); ref.Key != "" {
+			keys = append(append(keys, ref.Tags...), ref.Key)
+		}
+	}
+	if len(keys) == 0 {
+		return
 	}
 	tickets = c.get(ctx, keys, timed, tickets)
 
 	judged := true
-	for i, ref := range refs {
+	for i := range n {
+		ref := refOf(i)
+		if ref.Key == "" {
+			continue
+		}
 		var tags stamper
 		var tagErr error
 		for _, t := range tickets[:len(ref.Tags)] {
@@ -39,15 +49,15 @@ func (c *Conn) Read(ctx context.Context, refs []Ref, timed bool, entries []Entry
 		text, now, err := tickets[len(ref.Tags)].wait(ctx)
 		tickets = tickets[len(ref.Tags)+1:]
 		if err != nil || tagErr != nil {
-			entries[i] = Entry{Err: cmp.Or(err, tagErr)}
+			found(i, Entry{Err: cmp.Or(err, tagErr)})
 			continue
 		}
-		var ok bool
-		entries[i], ok = parseEntry(text, tags.stamp(), now)
+		entry, ok := parseEntry(text, tags.stamp(), now)
+		found(i, entry)
 		judged = judged && ok
 	}
 	if !judged && !timed {
-		c.Read(ctx, refs, true, entries)
+		c.Read(ctx, n, refOf, true, found)
 	}
 }
 

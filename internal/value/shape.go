@@ -182,9 +182,11 @@ func marshals(t reflect.Type) bool {
 	return has[json.Marshaler](t) || has[jsonv2.MarshalerTo](t) || has[encoding.TextMarshaler](t)
 }
 
-func encodesItself(t reflect.Type) bool {
-	return marshals(t) && (has[json.Unmarshaler](t) || has[jsonv2.UnmarshalerFrom](t) || has[encoding.TextUnmarshaler](t))
+func unmarshals(t reflect.Type) bool {
+	return has[json.Unmarshaler](t) || has[jsonv2.UnmarshalerFrom](t) || has[encoding.TextUnmarshaler](t)
 }
+
+func encodesItself(t reflect.Type) bool { return marshals(t) && unmarshals(t) }
 
 func isText(t reflect.Type) bool {
 	return has[encoding.TextMarshaler](t) && has[encoding.TextUnmarshaler](t)

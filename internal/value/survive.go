@@ -121,25 +121,3 @@ func survivesInAny(v reflect.Value) error {
 	}
 	return fmt.Errorf("a %v inside an interface would come back as another type; use a typed field or WithCodec", v.Type())
 }
-
-// Flat reports whether assignment copies all of a T. Strings and times are
-// immutable, so sharing what they point to is as good as a copy.
-func Flat[T any]() bool { return flat(reflect.TypeFor[T]()) }
-
-func flat(t reflect.Type) bool {
-	switch t.Kind() {
-	case reflect.Array:
-		return flat(t.Elem())
-	case reflect.Struct:
-		for f := range t.Fields() {
-			if t != timeType && !flat(f.Type) {
-				return false
-			}
-		}
-		return true
-	case reflect.Pointer, reflect.Slice, reflect.Map, reflect.Interface, reflect.Chan, reflect.Func, reflect.UnsafePointer:
-		return false
-	default:
-		return true
-	}
-}
