@@ -64,6 +64,7 @@ func readOnlyServer(t *testing.T) outage {
 
 // administer returns a function that runs a command on every master.
 func administer(t *testing.T, server *redistest.Server, command ...any) func() {
+	t.Helper()
 	return func() {
 		t.Helper()
 		server.Each(func(master *redis.Client) { require.NoError(t, master.Do(t.Context(), command...).Err()) })

@@ -19,6 +19,7 @@ const (
 	outageSlack = 2 * time.Second
 )
 
+//nolint:thelper // each clause is the body of a test
 func TestPromise7RedisFailingIsNotAnOutage(t *testing.T) {
 	t.Parallel()
 	for name, clause := range map[string]func(*testing.T){

@@ -33,7 +33,6 @@ func TestSoak(t *testing.T) {
 	goleak.VerifyNone(t, before)
 }
 
-//nolint:thelper // the body of a test
 func soak(t *testing.T) {
 	const samples = 20
 	var log lineCounter
