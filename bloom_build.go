@@ -97,12 +97,13 @@ func (k *filterKeeper) tend(ctx context.Context) error {
 		return err
 	}
 	if state.Precedes(k.last) { // after a failover or a restore, so it may lack rows
+		k.local.Store(nil)
 		if err := k.shared.Drop(ctx); err != nil {
 			return err
 		}
-		state = store.FilterState{}
+		state, k.last = store.FilterState{}, store.FilterState{}
 	}
-	k.last = state
+	k.last = cmp.Or(state, k.last) // a dropped filter can come back too
 	if err := k.copy(ctx, state); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -283,4 +284,30 @@ func TestDelayedCopiesOfABuildsCommandsLoseNoLaterInsert(t *testing.T) {
 	replay()
 
 	assert.False(t, filterRejects(reader, 2))
+}
+
+func TestPromise4AFilterThatHasGoneBackwardsIsNotUsed(t *testing.T) {
+	t.Parallel()
+	srv, source := redistest.StartReal(t), &census{db: newDatabase(1)}
+	rdb := srv.Client()
+	cache := source.filtered(t, rdb)
+	awaitFilter(t, cache)
+	snapshot := rdb.Get(t.Context(), productFilterKey).Val()
+	require.NoError(t, cache.Delete(t.Context(), source.db.write(2).ID))
+
+	// The witness copies the filter with the insert in it.
+	witness := source.filtered(t, rdb)
+	awaitFilter(t, witness)
+	// A failover to a replica that lacks the insert, and that cannot take writes yet.
+	_, err := rdb.TxPipelined(t.Context(), func(tx redis.Pipeliner) error {
+		tx.Set(t.Context(), productFilterKey, snapshot, time.Hour)
+		return tx.ConfigSet(t.Context(), "min-replicas-to-write", "1").Err()
+	})
+	require.NoError(t, err)
+	eventually(t, "the filter is out of use", func() bool { return witness.Stats().Bloom == cacheguard.BloomMissing })
+
+	require.NoError(t, rdb.ConfigSet(t.Context(), "min-replicas-to-write", "0").Err())
+	awaitFilter(t, witness)
+	assert.Greater(t, source.runs.Load(), int64(1))
+	eventually(t, "the row is let through", func() bool { return !filterRejects(cache, 2) })
 }

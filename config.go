@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cacheguard/cacheguard/codec"
+	"github.com/cacheguard/cacheguard/internal/value"
 )
 
 // maxDuration stands in for any longer duration, so that sums of them cannot overflow.
@@ -87,6 +88,9 @@ func configure[K comparable, V any](rdb redis.UniversalClient, name string, opts
 	c.bind("WithTags", &f.tags)
 	c.bind("WithLoader", &f.load)
 	c.bind("WithKeyFunc", &f.keyText)
+	if f.keyText != nil && value.Flat[K]() { // no built-in spelling takes a float
+		f.validate = refusingNaN(f.validate)
+	}
 
 	c.require(name != "", `the name is empty; name the cache after what it holds, such as "product"`)
 	if v := reflect.ValueOf(rdb); c.require(v.IsValid() && (v.Kind() != reflect.Pointer || !v.IsNil()), "the Redis client is nil") {

@@ -43,6 +43,20 @@ func (s *keyspace[K]) check(key K) error {
 	return nil
 }
 
+// refusingNaN adds to a validator, which may be nil. No map can find or remove a key that
+// differs from itself.
+func refusingNaN[K comparable](validate func(K) error) func(K) error {
+	return func(key K) error {
+		if key != key { //nolint:gocritic // true of NaN
+			return errors.New("it holds a NaN")
+		}
+		if validate == nil {
+			return nil
+		}
+		return validate(key)
+	}
+}
+
 func (s *keyspace[K]) entry(key K) (string, error) {
 	text, err := s.encoder.Encode(key)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -166,6 +167,18 @@ func TestTheValidatorRefusesAKeyBeforeAnyIO(t *testing.T) {
 	}
 	assert.Equal(t, map[int64]product{1: row(1, 1)}, found)
 	assert.Zero(t, db.loadsOf(-1))
+}
+
+func TestAKeyThatHoldsANaNIsRefused(t *testing.T) {
+	t.Parallel()
+	text := cacheguard.WithKeyFunc(func(point [2]float64) string { return fmt.Sprint(point) })
+	cache := newCacheOf[[2]float64, string](t, redistest.Start(t).Client(), "place", text)
+	load := func(context.Context, [2]float64) (string, error) { return "here", nil }
+
+	_, err := cache.Get(t.Context(), [2]float64{1, math.NaN()}, load)
+	assert.ErrorIs(t, err, cacheguard.ErrInvalidKey)
+	_, err = cache.Get(t.Context(), [2]float64{1, 2}, load)
+	assert.NoError(t, err)
 }
 
 func TestPromise4OnlyTheSourceSaysAbsent(t *testing.T) {

@@ -124,7 +124,11 @@ func (w *writer) conclude(ch, rest store.Change, err error) error {
 	}
 	w.local.apply(ch)
 	if err != nil && !rest.IsZero() {
-		w.log.Once("Redis did not confirm an invalidation; it is being retried", "error", err)
+		message := "Redis did not confirm an invalidation; it is being retried"
+		if w.tasks.Context().Err() != nil {
+			message = "Redis did not confirm an invalidation that outlasted Close; the old entry may last until its TTL"
+		}
+		w.log.Once(message, "error", err)
 		return because(ErrNotInvalidated, err)
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -31,12 +30,12 @@ type lane[Q any] struct {
 	route func(Q) string // the key that picks the node
 	weigh func(Q) int    // the bytes that an item sends; nil if they are few
 
-	replySize atomic.Int64 // the mean of the last batch
-
 	mu      sync.Mutex
 	queue   []*batch[Q] // not sent yet; only the last takes more items
 	sent    []*batch[Q]
 	senders int
+	stuck   int // senders whose batch has timed out
+	pace    pace
 	places  map[string]int // where the last batch has each key; nil if items never repeat
 	watched bool           // watch is due to run
 }
@@ -80,14 +79,15 @@ func (l *lane[Q]) add(items []Q, timed, inline bool, tickets []ticket) []ticket 
 	for i := range items {
 		tickets = append(tickets, l.place(items[i], timed, len(items)-i))
 	}
-	if inline && l.senders == 0 && len(l.queue) == 1 {
+	if inline && l.senders == 0 && len(l.queue) == 1 && l.pace.quick() {
 		l.senders++
 		l.sendNext()
 		l.senders--
 		queued = 0
 	}
-	// A batch that was already waiting has had its sender started.
-	recruits := min(len(l.queue)-queued, l.node.senders()-l.senders)
+	// A batch that was already waiting has had its sender started. A few senders that
+	// are stuck on dead connections must not close the lane.
+	recruits := min(len(l.queue)-queued, l.node.senders()+min(l.stuck, farSenders)-l.senders)
 	l.senders += max(recruits, 0)
 	l.mu.Unlock()
 	for range recruits {
@@ -123,7 +123,7 @@ func (l *lane[Q]) place(item Q, timed bool, coming int) ticket {
 		l.places[key] = len(b.items)
 	}
 	b.items = append(b.items, item)
-	b.bytes += int(l.replySize.Load())
+	b.bytes += l.pace.replySize
 	if l.weigh != nil {
 		b.bytes += l.weigh(item)
 	}
@@ -148,33 +148,36 @@ func (l *lane[Q]) drain() {
 		runtime.Gosched()
 		l.mu.Lock()
 		if more = len(l.queue) > 0; more {
-			l.sendNext()
-		} else {
+			// A lone caller gets the lane back at once, to send its next command itself.
+			more = l.sendNext() > 1 || len(l.queue) > 0
+		}
+		if !more {
 			l.senders--
 		}
 		l.mu.Unlock()
 	}
 }
 
-// sendNext sends the first batch of the queue. It unlocks the lane meanwhile.
-func (l *lane[Q]) sendNext() {
+// sendNext sends the first batch of the queue and returns its size. It unlocks the lane meanwhile.
+func (l *lane[Q]) sendNext() int {
 	b, now := l.pop(), uptime()
 	b.sent, l.sent = now, append(l.sent, b)
 	l.mu.Unlock()
 
 	r, err := l.send(&b.round, l.node.conn.client(now), b.items, b.timed)
 	if err == nil {
-		bytes := 0
-		for _, text := range r.texts {
-			bytes += len(text)
-		}
-		l.replySize.Store(int64(bytes / len(b.items)))
 		l.node.measure(uptime() - now)
 	}
 	b.end(r, classify(err))
 
 	l.mu.Lock()
-	l.sent = slices.DeleteFunc(l.sent, func(other *batch[Q]) bool { return other == b })
+	l.pace.note(now, l.node.conn.timeout, r, err)
+	if i := slices.Index(l.sent, b); i >= 0 {
+		l.sent = slices.Delete(l.sent, i, i+1)
+	} else {
+		l.stuck--
+	}
+	return len(b.items)
 }
 
 // watch ends the batches that have timed out, and runs again when the next one can. One
@@ -183,7 +186,7 @@ func (l *lane[Q]) watch() {
 	var overdue []*batch[Q]
 	next := l.node.conn.timeout
 	expired := func(b *batch[Q]) bool {
-		if left := b.timeLeft(); left > 0 {
+		if left := b.timeLeft(l.pace.replied); left > 0 {
 			next = min(next, left)
 			return false
 		}
@@ -192,6 +195,7 @@ func (l *lane[Q]) watch() {
 	}
 	l.mu.Lock()
 	l.sent = slices.DeleteFunc(l.sent, expired)
+	l.stuck += len(overdue)
 	// Only from the front, where the oldest are: places belongs to the last.
 	for len(l.queue) > 0 && expired(l.queue[0]) {
 		l.pop()

@@ -21,7 +21,8 @@ type round struct {
 	key   string // of the first item
 	began time.Duration
 	sent  time.Duration // zero while queued; set under the lane's lock
-	ended atomic.Bool
+	ended atomic.Bool // by whoever sets the outcome
+	over  atomic.Bool // the outcome is set; it spares the tickets of a batch call a select each
 
 	done chan struct{}
 	// Set before done is closed.
@@ -45,19 +46,17 @@ func (r *replies) refuse(err error, items ...int) {
 	}
 }
 
-func failedRound(err error) *round { return &round{done: closed, err: err} }
+func failedRound(err error) *round {
+	r := &round{err: err}
+	r.over.Store(true)
+	return r
+}
 
-var closed = func() chan struct{} {
-	c := make(chan struct{})
-	close(c)
-	return c
-}()
-
-// timeLeft counts down a timeout of silence. Time spent queueing behind a node that
-// keeps answering is not silence: a burst must not look like an outage.
-func (r *round) timeLeft() time.Duration {
+// timeLeft counts down a timeout of silence, given the lane's last reply. Time spent in a
+// queue that keeps moving is not silence: a burst must not look like an outage.
+func (r *round) timeLeft(replied time.Duration) time.Duration {
 	timeout := r.node.conn.timeout
-	heard := min(max(r.began, time.Duration(r.node.replied.Load())), r.began+maxQueueTimeouts*timeout)
+	heard := min(max(r.began, replied), r.began+maxQueueTimeouts*timeout)
 	if r.sent != 0 {
 		heard = min(heard, r.sent)
 	}
@@ -70,6 +69,7 @@ func (r *round) end(replies replies, err error) {
 	}
 	r.replies, r.err = replies, err
 	r.node.report(r.began, r.key, cmp.Or(err, cmp.Or(replies.refused...)))
+	r.over.Store(true)
 	close(r.done)
 }
 
@@ -99,10 +99,7 @@ type ticket struct {
 // wait returns the item's reply, and Redis's clock if the round asked for it.
 func (t ticket) wait(ctx context.Context) (text string, now int64, err error) {
 	r := t.round
-	if _, hurried := ctx.Deadline(); !hurried {
-		// The round's timeout bounds this, and it costs much less than a select.
-		<-r.done
-	} else {
+	if !r.over.Load() {
 		select {
 		case <-r.done:
 		case <-ctx.Done():
