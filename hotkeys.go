@@ -1,13 +1,6 @@
 package cacheguard
 
-import (
-	"math/rand/v2"
-
-	"github.com/cacheguard/cacheguard/internal/hot"
-)
-
-// hotSample is how many reads each counted one stands for.
-const hotSample = 16
+import "github.com/cacheguard/cacheguard/internal/hot"
 
 // HotKey is a key and an estimate of how often this instance has read it lately.
 type HotKey[K comparable] struct {
@@ -39,8 +32,8 @@ func newHotKeys[K comparable](n int) *hotKeys[K] {
 
 func (h *hotKeys[K]) record[V any](lookups []lookup[K, V]) {
 	for i := 0; h != nil && i < len(lookups); i++ {
-		if rand.Uint32()%hotSample == 0 && lookups[i].state == open { //nolint:gosec // not a secret
-			h.tracker.Add(lookups[i].key, hotSample)
+		if lookups[i].state == open {
+			h.tracker.Read(lookups[i].key)
 		}
 	}
 }

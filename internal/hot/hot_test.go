@@ -56,6 +56,20 @@ func TestRatesFollowTheTraffic(t *testing.T) {
 	})
 }
 
+func TestSamplingKeepsTheRateOfHeavyTraffic(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		tracker := hot.New[int](1)
+		for range 40 {
+			synctest.Sleep(time.Second / 10)
+			for range 50_000 {
+				tracker.Read(7)
+			}
+		}
+		assert.InEpsilon(t, 500_000, tracker.Top()[0].PerSecond, 0.05)
+	})
+}
+
 func TestConcurrentReadsAreAllCounted(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
