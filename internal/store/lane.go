@@ -19,6 +19,8 @@ const (
 	// outlasts the timeout on the wire.
 	maxBatchItems = 256
 	maxBatchBytes = 1 << 20
+	// watchEvery bounds how late a waiting caller notices that its context was cancelled.
+	watchEvery = 10 * time.Millisecond
 )
 
 // A lane carries one kind of command to one node. Commands queue while round trips
@@ -52,8 +54,7 @@ func exchange[Q any](ctx context.Context, c *Conn, pick func(*node) *lane[Q], it
 	// Handing a lone command to another goroutine halves its rate. The caller can
 	// send it if its deadline is far enough for the worst case, a read that begins just
 	// before the round ends.
-	deadline, hurried := ctx.Deadline()
-	inline := c.prompt && (!hurried || time.Until(deadline) > 2*c.timeout)
+	inline := c.prompt && outlasts(ctx, 2*c.timeout)
 	if c.cluster == nil {
 		return pick(c.first).add(items, timed, inline, tickets)
 	}
@@ -84,6 +85,10 @@ func (l *lane[Q]) add(items []Q, timed, inline bool, tickets []ticket) []ticket 
 		l.sendNext()
 		l.senders--
 		queued = 0
+	} else {
+		for _, b := range l.queue[queued:] {
+			b.brief = make(chan struct{})
+		}
 	}
 	// A batch that was already waiting has had its sender started. A few senders that
 	// are stuck on dead connections must not close the lane.
@@ -110,7 +115,7 @@ func (l *lane[Q]) place(item Q, timed bool, coming int) ticket {
 		clear(l.places)
 		if !l.watched {
 			l.watched = true
-			time.AfterFunc(l.node.conn.timeout, l.watch)
+			time.AfterFunc(min(watchEvery, l.node.conn.timeout), l.watch)
 		}
 	}
 	b.timed = b.timed || timed
@@ -180,11 +185,11 @@ func (l *lane[Q]) sendNext() int {
 	return len(b.items)
 }
 
-// watch ends the batches that have timed out, and runs again when the next one can. One
+// watch ends the batches that have timed out, and runs again while any are left. One
 // timer for the lane spares each round trip the cost of its own.
 func (l *lane[Q]) watch() {
 	var overdue []*batch[Q]
-	next := l.node.conn.timeout
+	next := min(watchEvery, l.node.conn.timeout)
 	expired := func(b *batch[Q]) bool {
 		if left := b.timeLeft(l.pace.replied); left > 0 {
 			next = min(next, left)
@@ -194,6 +199,9 @@ func (l *lane[Q]) watch() {
 		return true
 	}
 	l.mu.Lock()
+	for _, b := range slices.Concat(l.sent, l.queue) {
+		b.endBrief()
+	}
 	l.sent = slices.DeleteFunc(l.sent, expired)
 	l.stuck += len(overdue)
 	// Only from the front, where the oldest are: places belongs to the last.

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -22,7 +23,12 @@ type round struct {
 	began time.Duration
 	sent  time.Duration // zero while queued; set under the lane's lock
 	ended atomic.Bool // by whoever sets the outcome
-	over  atomic.Bool // the outcome is set; it spares the tickets of a batch call a select each
+	over  atomic.Bool // the outcome is set
+
+	// A select costs a hit an eighth of its time, so callers first wait on brief alone. It
+	// is closed with done, or at the lane's next watch if that is sooner.
+	brief   chan struct{} // nil if the only caller sends the round itself
+	unbrief sync.Once
 
 	done chan struct{}
 	// Set before done is closed.
@@ -71,6 +77,13 @@ func (r *round) end(replies replies, err error) {
 	r.node.report(r.began, r.key, cmp.Or(err, cmp.Or(replies.refused...)))
 	r.over.Store(true)
 	close(r.done)
+	r.endBrief()
+}
+
+func (r *round) endBrief() {
+	if r.brief != nil {
+		r.unbrief.Do(func() { close(r.brief) })
+	}
 }
 
 func (r *round) Deadline() (time.Time, bool) {
@@ -99,6 +112,9 @@ type ticket struct {
 // wait returns the item's reply, and Redis's clock if the round asked for it.
 func (t ticket) wait(ctx context.Context) (text string, now int64, err error) {
 	r := t.round
+	if !r.over.Load() && r.brief != nil && outlasts(ctx, 2*watchEvery) {
+		<-r.brief
+	}
 	if !r.over.Load() {
 		select {
 		case <-r.done:
@@ -113,4 +129,9 @@ func (t ticket) wait(ctx context.Context) (text string, now int64, err error) {
 		return "", 0, r.replies.refused[t.index]
 	}
 	return r.replies.texts[t.index], r.replies.now, nil
+}
+
+func outlasts(ctx context.Context, d time.Duration) bool {
+	deadline, ok := ctx.Deadline()
+	return !ok || time.Until(deadline) > d
 }
