@@ -50,8 +50,8 @@ func TestPromise7SilentConnectionsDoNotStopLaterReads(t *testing.T) {
 	const silent = 8 // as many as can be in flight
 	rdb, db := redistest.Start(t).Client(), newDatabase(1)
 	reads := stallReads(t, rdb, silent)
+	require.NoError(t, newCache(t, rdb).Set(t.Context(), 1, row(1, 1)))
 	cache := newCache(t, rdb, cacheguard.WithRedisTimeout(200*time.Millisecond))
-	require.NoError(t, cache.Set(t.Context(), 1, row(1, 1)))
 
 	eventually(t, "Redis answers a read", func() bool { return mustGet(t, cache, 1, db).Source == cacheguard.FromRedis })
 	assert.Greater(t, reads.Load(), int64(silent))

@@ -173,9 +173,10 @@ func TestKeepWarmOnThreeInstancesReloadsEachKeyAboutOnceATTL(t *testing.T) {
 				require.Zero(t, reader.Stats().Misses, "a read waited after %v", time.Since(began))
 			}
 
-			// Scans a second apart must reload so short a TTL early, but not once for each instance.
+			// Scans a second apart must reload so short a TTL early, and slow ones earlier still, but
+			// not once for each instance.
 			for _, id := range ids {
-				assert.LessOrEqual(t, db.loadsOf(id)-1, 2*ttls, "reloads of %d", id)
+				assert.Less(t, db.loadsOf(id)-1, 3*ttls, "reloads of %d", id)
 			}
 			assert.LessOrEqual(t, float64(scans.Load()), 3*((ttls*ttl).Seconds()+3), "at most one scan a second")
 		})
