@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -140,7 +139,9 @@ func localCopyLag(ctx context.Context, f *fleet) (result, error) {
 			if time.Since(deleted) > patience {
 				return result{Text: "over " + patience.String()}, nil
 			}
-			runtime.Gosched()
+			// A busy loop would keep a core from Redis or the network poller, and so time the
+			// kernel's scheduler. The pause can only add to the lag.
+			time.Sleep(20 * time.Microsecond)
 		}
 		if r.err != nil {
 			return result{}, r.err

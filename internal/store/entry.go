@@ -123,10 +123,10 @@ func (c *control) read(h *header) {
 
 // read leaves b empty unless the body is whole.
 func (b *Body) read(h *header) {
-	kind, ttl, typ := h.text(), h.number(), h.text()
-	sum, err := strconv.ParseUint(h.text(), 16, 32)
+	kind, ttl, typ, sum := h.text(), h.number(), h.text(), h.text()
 	known := kind == string(Value) || kind == string(Null) && typ == ""
-	if known && !h.bad && err == nil && uint32(sum) == checksum(h.rest) {
+	var digits [8]byte // to spell the checksum is quicker than to parse it
+	if known && !h.bad && sum == string(strconv.AppendUint(digits[:0], uint64(checksum(h.rest)), 16)) {
 		b.Kind, b.Type, b.Payload, b.TTL = Kind(kind[0]), typ, h.rest, duration(ttl)
 	}
 }
