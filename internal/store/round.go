@@ -22,8 +22,8 @@ type round struct {
 	key   string // of the first item
 	began time.Duration
 	sent  time.Duration // zero while queued; set under the lane's lock
-	ended atomic.Bool // by whoever sets the outcome
-	over  atomic.Bool // the outcome is set
+	ended atomic.Bool   // by whoever sets the outcome
+	over  atomic.Bool   // the outcome is set
 
 	// A select costs a hit an eighth of its time, so callers first wait on brief alone. It
 	// is closed with done, or at the lane's next watch if that is sooner.
