@@ -11,6 +11,7 @@ import (
 	"github.com/cacheguard/cacheguard/internal/flight"
 	"github.com/cacheguard/cacheguard/internal/limit"
 	"github.com/cacheguard/cacheguard/internal/store"
+	"github.com/cacheguard/cacheguard/internal/task"
 )
 
 const (
@@ -80,6 +81,7 @@ type rebuilder[K comparable, V any] struct {
 	guards *guards
 	rate   *rateLimit
 	calls  *flight.Table[*result[V]]
+	slow   task.Stragglers[*load[K, V]]
 
 	whenHeld   whenHeld
 	timeout    time.Duration
@@ -95,6 +97,7 @@ type rebuilder[K comparable, V any] struct {
 func newRebuilder[K comparable, V any](p *parts, cfg *config, values *values[K, V]) *rebuilder[K, V] {
 	return &rebuilder[K, V]{
 		parts: p, values: values, guards: newGuards(p, cfg), rate: newRateLimit(cfg), calls: flight.NewTable[*result[V]](),
+		slow:     task.Stragglers[*load[K, V]]{Found: (*load[K, V]).watch},
 		whenHeld: cfg.whenHeld, timeout: cfg.loadTimeout, keep: cfg.keep(), lag: cfg.replicaLag,
 		maxFlights: int64(cfg.maxLoads) + limit.MaxQueue,
 		// These options act on what the read saw.
@@ -146,7 +149,7 @@ func (r *rebuilder[K, V]) together(ctx context.Context, lookups []lookup[K, V], 
 		}
 		for i := range lookups {
 			if lookups[i].state == open {
-				err := r.await(ctx, &lookups[i], calls[i], req, trip == nil || calls[i].Flight != trip.Flight)
+				err := r.await(ctx, &lookups[i], calls[i], req, trip == nil || calls[i].Flight != &trip.Flight)
 				impatient = impatient || errors.Is(err, flight.ErrImpatient)
 			}
 		}
@@ -179,9 +182,9 @@ func (r *rebuilder[K, V]) join(ctx context.Context, lookups []lookup[K, V], call
 				if !r.admit(caller != nil) {
 					return nil, because(ErrOverloaded, limit.ErrQueueFull)
 				}
-				t = &trip[K, V]{Flight: flight.New(), request: req, ctx: r.tasks.Detach(ctx), parent: caller}
+				t = &trip[K, V]{request: req, ctx: r.tasks.Detach(ctx), parent: caller}
 			}
-			return t.Flight, nil
+			return &t.Flight, nil
 		})
 		if calls[i] = call; err != nil {
 			r.stats.refused.Add(1)

@@ -19,7 +19,7 @@ const (
 
 // A trip is the calls that one caller opened, on their way to a result.
 type trip[K comparable, V any] struct {
-	*flight.Flight
+	flight.Flight
 	request[K, V]
 	ctx    context.Context // the caller's values, until Close
 	parent *scope
@@ -73,7 +73,7 @@ func (r *rebuilder[K, V]) fly(t *trip[K, V]) {
 			r.load(t, mine) // closed: it only gives up the leases
 		}
 		r.bus.Open()
-		if jobs = held; !task.Pause(t.ctx, task.Backoff(round, firstPoll, lastPoll), t.Wake) {
+		if jobs = held; !task.Pause(t.ctx, task.Backoff(round, firstPoll, lastPoll), t.Wake()) {
 			r.abandon(held)
 			return
 		}
@@ -92,6 +92,7 @@ func (r *rebuilder[K, V]) claim(t *trip[K, V], jobs []*job[K, V], overdue bool) 
 	asOf, at := r.calls.Advance(), time.Now()
 	r.conn.Claim(t.ctx, claims, store.Lifetime(r.values.ttl, r.keep))
 
+	mine = jobs[:0]
 	for _, j := range jobs {
 		r.countStreak(t, j)
 		var res *result[V]
@@ -132,7 +133,7 @@ func (r *rebuilder[K, V]) waits(t *trip[K, V], j *job[K, V], overdue bool) bool 
 		if again {
 			j.Outcome = store.Granted
 		} else {
-			task.Signal(t.Wake)
+			task.Signal(t.Wake())
 		}
 		return !again
 	}

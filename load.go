@@ -21,6 +21,7 @@ var errNotLoaded = errors.New("cacheguard: a guard returned nil without calling 
 type load[K comparable, V any] struct {
 	*rebuilder[K, V]
 	scope
+	ctx     context.Context // the loader's
 	trip    *trip[K, V]
 	jobs    []*job[K, V]
 	leases  []*store.Lease
@@ -51,14 +52,16 @@ func (r *rebuilder[K, V]) load(t *trip[K, V], jobs []*job[K, V]) {
 		return
 	}
 	ld := &load[K, V]{rebuilder: r, trip: t, jobs: jobs, err: errNotLoaded}
-	ld.scope = scope{parent: t.parent, flight: t.Flight, cache: r.parts, loading: ld.has}
-	ld.seat.Loans, ld.seat.Spare, ld.seat.Nested = t.Loans, make(limit.Slot, 1), t.parent != nil
+	ld.scope = scope{parent: t.parent, flight: &t.Flight, cache: r.parts, loading: ld.has}
+	ld.seat.Lender, ld.seat.Spare, ld.seat.Nested = ld.flight, make(limit.Slot, 1), t.parent != nil
 	ld.hold()
 	ld.awaitTurn()
 
 	ctx, cancel := context.WithTimeout(context.WithValue(t.ctx, scopeKey{}, &ld.scope), r.timeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { ld.settle(nil, ld.cutShort()) })()
+	ld.ctx = ctx
+	r.slow.Add(ld)
+	defer r.slow.Remove(ld)
 
 	var results []*result[V]
 	err := task.ErrExited
@@ -70,7 +73,14 @@ func (r *rebuilder[K, V]) load(t *trip[K, V], jobs []*job[K, V]) {
 	})
 }
 
-// hold keeps the jobs' leases alive until the load is settled.
+// watch sees to a load that did not end at once: its leases must last, and its callers
+// must not wait past the timeout or Close for a loader that ignores them.
+func (ld *load[K, V]) watch() {
+	ld.renew()
+	context.AfterFunc(ld.ctx, func() { ld.settle(nil, ld.cutShort()) })
+}
+
+// hold gathers the jobs' leases, and holds them to the marks of recent writes.
 func (ld *load[K, V]) hold() {
 	for _, j := range ld.jobs {
 		if j.Token != "" {
@@ -85,6 +95,13 @@ func (ld *load[K, V]) hold() {
 	}
 	if slices.ContainsFunc(ld.leases, (*store.Lease).Marked) {
 		ld.conn.Renew(ld.trip.ctx, ld.leases, store.Loading)
+	}
+}
+
+// renew keeps the leases alive until the load is settled.
+func (ld *load[K, V]) renew() {
+	if ld.leases == nil {
+		return
 	}
 	ld.renewal.Start(store.RenewEvery, func() {
 		holder := store.Loading
@@ -131,6 +148,7 @@ func (ld *load[K, V]) awaitTurn() {
 			most = 1
 		}
 		for ahead := ld.calls.Ahead(j.call, most); ahead != nil; ahead = ld.calls.Ahead(j.call, most) {
+			ld.renew()
 			if ahead.Wait(ld.trip.ctx, flight.Waiter{Flight: ld.flight}) != nil {
 				break
 			}

@@ -174,6 +174,6 @@ func (t *Table[R]) WakeAll() {
 
 func wake[R any](calls []*Call[R]) {
 	for _, call := range calls {
-		task.Signal(call.Flight.Wake)
+		task.Signal(call.Flight.Wake())
 	}
 }

@@ -19,18 +19,29 @@ var ErrImpatient = errors.New("the waiter's patience ended")
 
 // Flight is a goroutine's work on a set of calls.
 type Flight struct {
-	Wake  chan struct{}   // signalled when one of its keys changes in Redis
-	Loans chan limit.Slot // spares of the loaders that wait for it
-
 	needed atomic.Bool
 
 	mu     sync.Mutex
 	awaits []*Flight
+
+	// Made at first use, which most flights never come to.
+	open  sync.Once
+	wake  chan struct{}
+	loans chan limit.Slot
 }
 
-// New returns a flight without calls.
-func New() *Flight {
-	return &Flight{Wake: make(chan struct{}, 1), Loans: make(chan limit.Slot)}
+func (f *Flight) makeChannels() { f.wake, f.loans = make(chan struct{}, 1), make(chan limit.Slot) }
+
+// Wake is signalled when one of the flight's keys changes in Redis.
+func (f *Flight) Wake() chan struct{} {
+	f.open.Do(f.makeChannels)
+	return f.wake
+}
+
+// Loans carries the spares of the loaders that wait for the flight.
+func (f *Flight) Loans() chan limit.Slot {
+	f.open.Do(f.makeChannels)
+	return f.loans
 }
 
 // Needed reports whether a loader has waited for the flight.
@@ -77,7 +88,7 @@ func (call *Call[R]) Wait(ctx context.Context, w Waiter) error {
 		case <-w.Patience:
 			return ErrImpatient
 		case take <- struct{}{}:
-			take, loans = nil, call.Flight.Loans
+			take, loans = nil, call.Flight.Loans()
 		case loans <- spare:
 			// Another load of the same flight may have taken it, so offer it again
 			// when it comes back.

@@ -33,13 +33,11 @@ func (l *Limiter) Queued() int { return int(l.queued.Load()) }
 // Acquire waits for a slot or a loan, and returns the slot to give back, which is
 // nil for a loan. The seat may be nil.
 func (l *Limiter) Acquire(ctx context.Context, seat *Seat) (Slot, error) {
-	var loans <-chan Slot
 	queue := int64(MaxQueue)
 	if seat != nil {
 		if seat.loan.Load() != nil {
 			return nil, nil
 		}
-		loans = seat.Loans
 		if seat.Nested {
 			queue *= 2
 		}
@@ -52,6 +50,10 @@ func (l *Limiter) Acquire(ctx context.Context, seat *Seat) (Slot, error) {
 	defer l.queued.Add(-1)
 	if l.queued.Add(1) > queue {
 		return nil, ErrQueueFull
+	}
+	var loans <-chan Slot
+	if seat != nil {
+		loans = seat.Lender.Loans()
 	}
 	select {
 	case l.slots <- struct{}{}:
@@ -74,11 +76,14 @@ func (s Slot) Release() {
 	}
 }
 
+// Lender has the spares that are offered by loaders which wait for a load.
+type Lender interface{ Loans() chan Slot }
+
 // Seat is one load's part in lending.
 type Seat struct {
-	Loans  <-chan Slot // spares offered by loaders that wait for this load
-	Spare  Slot        // of capacity one
-	Nested bool        // a loader started this load, so a full queue must not refuse it
+	Lender Lender
+	Spare  Slot // of capacity one
+	Nested bool // a loader started this load, so a full queue must not refuse it
 
 	loan atomic.Pointer[Slot]
 }
@@ -87,19 +92,20 @@ type Seat struct {
 // waits for that, or loaders that walk away from slow nested loads could pile them
 // up without limit.
 func (s *Seat) Leave(slot Slot) {
-	release := func() {
-		slot.Release()
-		if loan := s.loan.Load(); loan != nil {
-			loan.Release()
-		}
-	}
 	select {
 	case s.Spare <- struct{}{}:
-		release()
+		s.release(slot)
 	default:
 		go func() {
 			s.Spare <- struct{}{}
-			release()
+			s.release(slot)
 		}()
+	}
+}
+
+func (s *Seat) release(slot Slot) {
+	slot.Release()
+	if loan := s.loan.Load(); loan != nil {
+		loan.Release()
 	}
 }

@@ -79,9 +79,12 @@ func (c call) size() (bytes int) {
 	return bytes
 }
 
+// run is small enough to be inlined, which keeps a lone ticket on the stack.
 func (c *Conn) run(ctx context.Context, calls ...call) []ticket {
-	return exchange(ctx, c, func(n *node) *lane[call] { return &n.calls }, calls, true, make([]ticket, 0, len(calls)))
+	return exchange(ctx, c, callsOf, calls, true, make([]ticket, 0, len(calls)))
 }
+
+func callsOf(n *node) *lane[call] { return &n.calls }
 
 // An eval is the calls of a batch that share a command.
 type eval struct {

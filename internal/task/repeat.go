@@ -8,19 +8,24 @@ import (
 // Repeater calls a function at an interval. Between calls it costs a timer and
 // no goroutine, so thousands of queued loads can each have one.
 type Repeater struct {
-	mu    sync.Mutex
-	timer *time.Timer // nil once stopped
+	mu      sync.Mutex
+	timer   *time.Timer
+	stopped bool
 }
 
 // Start calls f an interval from now, and an interval after each call, until Stop.
+// It does nothing after Start or Stop.
 func (r *Repeater) Start(interval time.Duration, f func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.timer != nil || r.stopped {
+		return
+	}
 	r.timer = time.AfterFunc(interval, func() {
 		f()
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.timer != nil {
+		if !r.stopped {
 			r.timer.Reset(interval)
 		}
 	})
@@ -30,9 +35,8 @@ func (r *Repeater) Start(interval time.Duration, f func()) {
 func (r *Repeater) Stop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.timer != nil {
+	if r.stopped = true; r.timer != nil {
 		r.timer.Stop()
-		r.timer = nil
 	}
 }
 

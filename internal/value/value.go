@@ -54,31 +54,30 @@ func (c *Codec[V]) Print(replaces string) string {
 
 // Encode returns the payload for v and the value that it decodes to.
 func (c *Codec[V]) Encode(v V) (payload string, decoded V, err error) {
-	data, err := c.marshal(&v)
-	if err != nil {
+	if payload, err = c.marshal(&v); err != nil {
 		return "", decoded, err
 	}
-	if len(data) > codec.MaxSize {
-		return "", decoded, fmt.Errorf("%d bytes is over the limit of 32 MiB", len(data))
+	if len(payload) > codec.MaxSize {
+		return "", decoded, fmt.Errorf("%d bytes is over the limit of 32 MiB", len(payload))
 	}
-	payload = string(data)
 	if decoded, err = c.Decode(c.print, payload); err != nil {
 		return "", decoded, fmt.Errorf("it does not decode again: %w", err)
 	}
 	return payload, decoded, nil
 }
 
-func (c *Codec[V]) marshal(v *V) (_ []byte, err error) {
+func (c *Codec[V]) marshal(v *V) (_ string, err error) {
 	defer task.Recover(&err)
 	if c.custom != nil {
-		return c.custom.Marshal(*v)
+		data, err := c.custom.Marshal(*v)
+		return string(data), err // a copy, as the bytes may be the value's own
 	}
 	// Through the pointer, so that marshalers with pointer receivers are used.
 	data, err := json.MarshalWithOption(v, json.DisableHTMLEscape())
 	if err == nil && c.checked {
 		err = c.shape.survives(reflect.ValueOf(v).Elem())
 	}
-	return data, err
+	return unsafe.String(unsafe.SliceData(data), len(data)), err //nolint:gosec // nobody else has the bytes
 }
 
 // Decode returns a new value from a payload that was stored with the given fingerprint.
