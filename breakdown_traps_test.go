@@ -4,6 +4,7 @@ package cacheguard_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -223,6 +224,24 @@ func TestOneKeyNeverRunsMoreThanTwoLoadsInAProcess(t *testing.T) {
 		}
 		assert.Equal(t, 2, db.counts().peak)
 	})
+}
+
+func TestALoadThatWaitsItsTurnRenewsItsLease(t *testing.T) {
+	t.Parallel()
+	rdb, db := redistest.Start(t).Client(), newDatabase(1)
+	cache := newCache(t, rdb)
+	gate := db.hold(t)
+	for running := 1; running <= 2; running++ {
+		crowdOn(t, cache, 1, db, 1)
+		gate.holds(t, running)
+		require.NoError(t, cache.Delete(t.Context(), 1))
+	}
+	third := crowdOn(t, cache, 1, db, 1)
+	eventually(t, "a renewal says that the third load is queued", func() bool {
+		return strings.HasSuffix(rdb.Get(t.Context(), "cg:product:1").Val(), "|q|")
+	})
+	gate.open()
+	allReceive(t, row(1, 1), third...)
 }
 
 func TestOverlappingBatchesFillTheirOwnKeysBeforeTheyWait(t *testing.T) {
