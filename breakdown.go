@@ -19,6 +19,8 @@ const (
 	coldStreak = 16
 	// maxRejected is how many entries a caller turns down before it replaces whatever is there.
 	maxRejected = 2
+	// slowLoad is how long a load may run before it is watched.
+	slowLoad = 10 * time.Millisecond
 )
 
 // whenHeld is a strategy: what to do about a key whose lease another process holds.
@@ -97,7 +99,8 @@ type rebuilder[K comparable, V any] struct {
 func newRebuilder[K comparable, V any](p *parts, cfg *config, values *values[K, V]) *rebuilder[K, V] {
 	return &rebuilder[K, V]{
 		parts: p, values: values, guards: newGuards(p, cfg), rate: newRateLimit(cfg), calls: flight.NewTable[*result[V]](),
-		slow:     task.Stragglers[*load[K, V]]{Found: (*load[K, V]).watch},
+		// A load must be watched well before it times out, or Close gives up on it.
+		slow:     task.Stragglers[*load[K, V]]{Delay: min(slowLoad, cfg.loadTimeout/10, cfg.redisTimeout/10), Found: (*load[K, V]).watch},
 		whenHeld: cfg.whenHeld, timeout: cfg.loadTimeout, keep: cfg.keep(), lag: cfg.replicaLag,
 		maxFlights: int64(cfg.maxLoads) + limit.MaxQueue,
 		// These options act on what the read saw.

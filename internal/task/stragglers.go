@@ -5,12 +5,11 @@ import (
 	"time"
 )
 
-// stragglerDelay is the longest that work goes unnoticed by [Stragglers].
-const stragglerDelay = 10 * time.Millisecond
-
 // Stragglers finds the work that does not end at once, with one timer for all of it.
 // Quick work is then spared the timers and callbacks that only slow work needs.
 type Stragglers[T comparable] struct {
+	// Delay is the longest that work goes unnoticed.
+	Delay time.Duration
 	// Found is called once for each item that is not removed in time, and perhaps for
 	// one that just was. It must not block.
 	Found func(T)
@@ -25,7 +24,7 @@ func (s *Stragglers[T]) Add(item T) {
 	defer s.mu.Unlock()
 	if s.items == nil {
 		s.items = map[T]struct{}{}
-		time.AfterFunc(stragglerDelay, s.collect)
+		time.AfterFunc(s.Delay, s.collect)
 	}
 	s.items[item] = struct{}{}
 }
