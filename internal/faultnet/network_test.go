@@ -133,6 +133,7 @@ func TestFrozenReadCanBeInterrupted(t *testing.T) {
 				time.AfterFunc(time.Second, func() { assert.NoError(t, tc.interrupt(conn)) })
 				require.ErrorIs(t, readError(conn), tc.want)
 				assert.Equal(t, time.Second, time.Since(start))
+				synctest.Wait() // for the interruption to return, before the connection is closed
 			})
 		})
 	}
