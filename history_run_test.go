@@ -31,6 +31,8 @@ var errFlakySource = errors.New("the source failed")
 
 // A historyPlan says what a history is made of.
 type historyPlan struct {
+	clientOptions []redistest.ClientOption
+
 	options  []cacheguard.Option
 	localTTL time.Duration // gives every instance but the last a local tier
 	tags     bool
@@ -84,7 +86,7 @@ func newHistory(t *testing.T, server *redistest.Server, plan historyPlan) *histo
 		if plan.bloom && i > 0 {
 			opts = append(opts, cacheguard.WithBloom(historyRows, 0.01, h.ledger.scan))
 		}
-		in.rdb, in.network = server.FaultyClient()
+		in.rdb, in.network = server.FaultyClient(plan.clientOptions...)
 		in.cache = newCache(t, in.rdb, opts...)
 	}
 	return h

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -37,7 +38,10 @@ func soak(t *testing.T) {
 	const samples = 20
 	var log lineCounter
 	server := redistest.StartReal(t)
-	h := newHistory(t, server.Server, historyPlan{options: soakOptions(&log), localTTL: 200 * time.Millisecond, tags: true, bloom: true, leastRebuilds: 3})
+	h := newHistory(t, server.Server, historyPlan{
+		clientOptions: []redistest.ClientOption{smallBuffers},
+		options:       soakOptions(&log), localTTL: 200 * time.Millisecond, tags: true, bloom: true, leastRebuilds: 3,
+	})
 	faults := serverFaults(t, server)
 	stopExtras := startSoakExtras(t, h, server.Server)
 
@@ -83,6 +87,13 @@ func soak(t *testing.T) {
 	assert.NotEmpty(t, h.fleet[0].cache.HotKeys())
 }
 
+// smallBuffers keeps go-redis's pools from drowning the heap. They are bounded, but take
+// longer than a soak to fill, and by default a connection for pipelines weighs 256 KiB.
+func smallBuffers(o *redis.UniversalOptions) {
+	o.ReadBufferSize, o.WriteBufferSize = 1024, 1024
+	o.PipelineReadBufferSize, o.PipelineWriteBufferSize = 1024, 1024
+}
+
 func soakOptions(log *lineCounter) []cacheguard.Option {
 	return []cacheguard.Option{
 		cacheguard.WithLogger(slog.New(slog.NewTextHandler(log, nil))),
@@ -117,7 +128,7 @@ func startSoakExtras(t *testing.T, h *history, server *redistest.Server) (stop f
 			return h.ledger.query(ids), nil
 		})
 	})
-	cache := newCacheOf[int64, product](t, server.Client(), "crawled", append(soakOptions(new(lineCounter)), cacheguard.WithLocal(100, time.Minute))...)
+	cache := newCacheOf[int64, product](t, server.Client(smallBuffers), "crawled", append(soakOptions(new(lineCounter)), cacheguard.WithLocal(100, time.Minute))...)
 	var id int64
 	extras.Go(func() {
 		for ; ctx.Err() == nil; id++ {
