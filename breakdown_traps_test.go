@@ -4,7 +4,6 @@ package cacheguard_test
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -238,7 +237,7 @@ func TestALoadThatWaitsItsTurnRenewsItsLease(t *testing.T) {
 	}
 	third := crowdOn(t, cache, 1, db, 1)
 	eventually(t, "a renewal says that the third load is queued", func() bool {
-		return strings.HasSuffix(rdb.Get(t.Context(), "cg:product:1").Val(), "|q|")
+		return headerOf(t, rdb, "cg:product:1").flags == "q"
 	})
 	gate.open()
 	allReceive(t, row(1, 1), third...)
