@@ -55,6 +55,17 @@ func (d *deployment) close() {
 	d.group.close()
 }
 
+// logs returns the end of each server's log, which alone says why one crashed or changed its role.
+func (d *deployment) logs() string {
+	const most = 1500
+	var all strings.Builder
+	for _, n := range d.nodes {
+		log := n.log()
+		fmt.Fprintf(&all, "the log of %s ends:\n%s\n", n.addr(), log[max(0, len(log)-most):])
+	}
+	return all.String()
+}
+
 func (d *deployment) currentShards() []shard {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -1,7 +1,6 @@
 package redistest
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -99,10 +99,21 @@ func (d *deployment) newNode(spec nodeSpec) (*node, error) {
 
 func (n *node) addr() string { return loopbackAddr(n.port) }
 
+func (n *node) logPath() string { return filepath.Join(n.dir, "log") }
+
+// log returns what the process has written so far, or why that cannot be read.
+func (n *node) log() string {
+	log, err := os.ReadFile(n.logPath())
+	if err != nil {
+		return err.Error()
+	}
+	return string(log)
+}
+
 func (n *node) responsive() bool { return n.serving.Load() }
 
 func (n *node) start() error {
-	log, err := os.Create(filepath.Join(n.dir, "log"))
+	log, err := os.Create(n.logPath())
 	if err != nil {
 		return err
 	}
@@ -118,7 +129,7 @@ func (n *node) start() error {
 		_ = cmd.Wait()
 		close(exited)
 	}()
-	if err := n.awaitReady(log.Name()); err != nil {
+	if err := n.awaitReady(); err != nil {
 		n.kill()
 		return err
 	}
@@ -128,24 +139,24 @@ func (n *node) start() error {
 
 // awaitReady reads the log rather than the port, where somebody else's server
 // might be the one to answer.
-func (n *node) awaitReady(logPath string) error {
+func (n *node) awaitReady() error {
 	var died bool
-	var log []byte
-	err := await(n.argv[0]+" to start", func(context.Context) (err error) {
+	var log string
+	err := await(n.argv[0]+" to start", func(context.Context) error {
 		select {
 		case <-n.exited:
 			died = true
 		default:
 		}
-		if log, err = os.ReadFile(logPath); died {
+		if log = n.log(); died {
 			return nil
 		}
-		return expect(n.ready)(string(log), err)
+		return expect(n.ready)(log, nil)
 	})
 	switch {
 	case !died:
 		return err
-	case bytes.Contains(log, []byte("Address already in use")):
+	case strings.Contains(log, "Address already in use"):
 		return fmt.Errorf("%s: %w", n.addr(), errPortTaken)
 	default:
 		return fmt.Errorf("%q exited:\n%s", n.argv, log)

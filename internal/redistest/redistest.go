@@ -80,7 +80,12 @@ func startDedicated(t testing.TB, s settings, build func(*deployment) error) *Se
 	t.Helper()
 	d, err := deploy(s, build)
 	require.NoError(t, err)
-	t.Cleanup(d.close)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(d.logs())
+		}
+		d.close()
+	})
 	return &Server{t: t, endpoint: d.endpoint, deployment: d}
 }
 
