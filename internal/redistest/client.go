@@ -116,5 +116,6 @@ func (e endpoint) tlsConfig() *tls.Config {
 func newAdmin(o *redis.Options) *redis.Client {
 	o.Protocol = 2
 	o.DisableIdentity = true
+	o.ContextTimeoutEnabled = true
 	return redis.NewClient(o)
 }

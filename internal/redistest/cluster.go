@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -165,7 +166,8 @@ func (c *Cluster) FreezeNodeOf(key string) (thaw func()) {
 }
 
 // Failover promotes every replica in turn, and returns when all nodes know. A
-// master that still answers hands over without losing a write.
+// master that still answers hands over without losing a write, though it may not
+// survive as a replica. Use it once: Redis reuses the votes of a recent election.
 func (c *Cluster) Failover() {
 	c.t.Helper()
 	for i, sh := range c.deployment.currentShards() {
@@ -174,6 +176,9 @@ func (c *Cluster) Failover() {
 		}
 		require.NoError(c.t, sh.promoteReplica())
 		c.deployment.promoted(i)
+		if sh.master.responsive() {
+			require.NoError(c.t, sh.master.awaitDemotion())
+		}
 		require.NoError(c.t, c.deployment.awaitCluster(&c.owners))
 	}
 }
@@ -195,6 +200,24 @@ func (sh shard) promoteReplica() error {
 				return err
 			}
 			asked = time.Now()
+		}
+		return pending
+	})
+}
+
+// awaitDemotion returns when a former master is a replica, or has been killed as beyond help.
+//
+// The heir's last gossip as a replica can arrive after its first as the master. Redis 8.8
+// logs that it ignores the message, yet takes each node for the other's replica, and can
+// follow that circle for ever. github.com/valkey-io/valkey/issues/1015 describes the race.
+func (n *node) awaitDemotion() error {
+	return await(n.addr()+" to step down", func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		pending := expect("role:slave")(n.admin.Info(ctx, "replication").Result())
+		if strings.Contains(n.log(), "Ignore stale message") {
+			n.kill()
+			return nil
 		}
 		return pending
 	})

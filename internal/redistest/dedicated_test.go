@@ -108,7 +108,7 @@ func TestClusterKeepsItsKeysThroughFailoverAndMigration(t *testing.T) {
 	for _, addr := range masters(cluster.Server) {
 		assert.NotContains(t, before, addr)
 	}
-	requireFilled(t, rdb)
+	requireRecovers(t, rdb)
 
 	home := cluster.NodeOf("a")
 	finish := cluster.BeginMigration("a")
