@@ -136,16 +136,16 @@ func (r *rebuilder[K, V]) rebuild(ctx context.Context, lookups []lookup[K, V], r
 
 // together settles the open lookups with at most one load of the caller's own.
 func (r *rebuilder[K, V]) together(ctx context.Context, lookups []lookup[K, V], req request[K, V]) {
-	r.stats.waiting.Add(1)
-	defer r.stats.waiting.Add(-1)
 	var bucket *rate.Limiter
 	if req.purpose == reading {
 		bucket = r.rate.bucket(ctx)
 	}
 	calls := make([]*flight.Call[*result[V]], len(lookups))
-	impatient := false
-	for round := 0; anyOpen(lookups) && !impatient; round++ {
-		trip := r.join(ctx, lookups, calls, req, bucket, round)
+	trip := r.join(ctx, lookups, calls, req, bucket, 0)
+	// Only now does the caller have its place in a load.
+	r.stats.waiting.Add(1)
+	defer r.stats.waiting.Add(-1)
+	for round, impatient := 1, false; ; round++ {
 		if trip != nil {
 			bucket = nil // paid
 			r.depart(trip)
@@ -156,6 +156,10 @@ func (r *rebuilder[K, V]) together(ctx context.Context, lookups []lookup[K, V], 
 				impatient = impatient || errors.Is(err, flight.ErrImpatient)
 			}
 		}
+		if impatient || !anyOpen(lookups) {
+			return
+		}
+		trip = r.join(ctx, lookups, calls, req, bucket, round)
 	}
 }
 
