@@ -124,8 +124,8 @@ func TestMaxLoadsQueuesTheLoadsBeyondItAndStillServesHits(t *testing.T) {
 	}
 }
 
+// Its goroutines would stall parallel tests past their timeouts.
 func TestALoadBeyondTenThousandWaitingIsRefusedAtOnce(t *testing.T) {
-	t.Parallel()
 	const queue = 10_000
 	// Redis is away, as in the avalanche that fills the queue.
 	rdb, network := redistest.Start(t).FaultyClient()

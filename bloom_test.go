@@ -144,7 +144,8 @@ func TestPromise4ABrokenFilterLetsEverythingThroughAndIsRebuilt(t *testing.T) {
 			return rdb.Set(ctx, productFilterKey, strings.Repeat("\xff", 1000), 0).Err()
 		},
 		"another type": func(ctx context.Context, rdb redis.Cmdable) error {
-			return errors.Join(rdb.Del(ctx, productFilterKey).Err(), rdb.LPush(ctx, productFilterKey, "x").Err())
+			// In one step, or a rebuild could come between.
+			return rdb.Eval(ctx, `redis.call('DEL', KEYS[1]) return redis.call('LPUSH', KEYS[1], 'x')`, []string{productFilterKey}).Err()
 		},
 		"cut short": func(ctx context.Context, rdb redis.Cmdable) error {
 			return rdb.Set(ctx, productFilterKey, rdb.GetRange(ctx, productFilterKey, 0, 89).Val(), 0).Err()

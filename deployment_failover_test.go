@@ -34,13 +34,6 @@ func (h *history) through(losesWrites bool, event func()) {
 				h.total(func(s cacheguard.Stats) uint64 { return s.RedisHits }) > hits+200 && h.confirmed.Load() > confirmed+100
 		})
 	}
-	defer func() {
-		for i, in := range h.fleet {
-			if h.t.Failed() {
-				h.t.Logf("instance %d: %+v", i, in.cache.Stats())
-			}
-		}
-	}()
 	if losesWrites {
 		h.revival.Store(int64(failoverTTL + historySlack))
 	}

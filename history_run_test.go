@@ -88,6 +88,11 @@ func newHistory(t *testing.T, server *redistest.Server, plan historyPlan) *histo
 		}
 		in.rdb, in.network = server.FaultyClient(plan.clientOptions...)
 		in.cache = newCache(t, in.rdb, opts...)
+		t.Cleanup(func() {
+			if t.Failed() {
+				t.Logf("instance %d: %+v", i, in.cache.Stats())
+			}
+		})
 	}
 	return h
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/cacheguard/cacheguard/internal/redistest"
 )
 
+// Its million reads would stall parallel tests past their timeouts.
 func TestHotKeysFindsTheTrueTopTenOfAZipfStream(t *testing.T) {
-	t.Parallel()
 	const reads = 1_000_000
 	cache := newCacheOf[uint64, int](t, redistest.Start(t).Client(), "stock", cacheguard.WithHotKeys(10))
 	zipf, truth := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.2, 1, 1<<20), map[uint64]int{}

@@ -140,8 +140,8 @@ func (bareString) Unmarshal(data []byte, v any) error {
 	return nil
 }
 
+// Its large copies would stall parallel tests past their timeouts.
 func TestTheLocalTierIsBoundedInBytes(t *testing.T) {
-	t.Parallel()
 	// The tier fills while Redis is away, so the values need not travel.
 	rdb, network := redistest.Start(t).FaultyClient()
 	network.Down()

@@ -86,8 +86,8 @@ func TestFullRedisConfirmsInvalidations(t *testing.T) {
 	}
 }
 
+// Its many keys would stall parallel tests past their timeouts.
 func TestTooManyPendingInvalidationsBecomeOneClear(t *testing.T) {
-	t.Parallel()
 	o, db := refusingNetwork(t), newDatabase(1, 2)
 	cache, other := newCache(t, o.rdb, cacheguard.WithRedisTimeout(2*outageTimeout)), newCache(t, o.server.Client())
 	awaitCached(t, other, 1, db)
@@ -130,7 +130,7 @@ func TestCloseMakesALastTryAtPendingInvalidations(t *testing.T) {
 	t.Parallel()
 	server, db := redistest.Start(t), newDatabase(1)
 	rdb, network := server.FaultyClient()
-	cache, other := newCache(t, rdb, cacheguard.WithRedisTimeout(2*outageTimeout)), newCache(t, server.Client())
+	cache, other := newCache(t, rdb, cacheguard.WithRedisTimeout(outageSlack)), newCache(t, server.Client())
 	awaitCached(t, cache, 1, db)
 	network.Freeze()
 	db.write(1)
