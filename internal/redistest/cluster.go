@@ -108,7 +108,8 @@ func (sh shard) attachReplica(ctx context.Context) error {
 	})
 }
 
-// awaitCluster returns when every node that can answer has the expected map.
+// awaitCluster returns when every node that can answer has the expected map. It kills
+// those that are misled.
 func (d *deployment) awaitCluster(owners *[slotCount]int) error {
 	shards := d.currentShards()
 	return await("the Cluster's nodes to agree", func(ctx context.Context) error {
@@ -116,18 +117,39 @@ func (d *deployment) awaitCluster(owners *[slotCount]int) error {
 			if !n.responsive() {
 				continue
 			}
-			p := n.admin.Pipeline()
-			info, ranges := p.ClusterInfo(ctx), p.ClusterSlots(ctx)
-			_, err := p.Exec(ctx)
-			if err = expect("cluster_state:ok")(info.Val(), err); err != nil {
-				return err
-			}
-			if !matches(ranges.Val(), owners, shards) {
-				return fmt.Errorf("%s has the map %v", n.addr(), ranges.Val())
+			if err := n.checkMap(ctx, owners, shards); n.misled() {
+				n.kill()
+			} else if err != nil {
+				return fmt.Errorf("%s: %w", n.addr(), err)
 			}
 		}
 		return nil
 	})
+}
+
+func (n *node) checkMap(ctx context.Context, owners *[slotCount]int, shards []shard) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second) // a misled node may never answer
+	defer cancel()
+	p := n.admin.Pipeline()
+	info, ranges := p.ClusterInfo(ctx), p.ClusterSlots(ctx)
+	_, err := p.Exec(ctx)
+	if err = expect("cluster_state:ok")(info.Val(), err); err != nil {
+		return err
+	}
+	if !matches(ranges.Val(), owners, shards) {
+		return fmt.Errorf("its map is %v", ranges.Val())
+	}
+	return nil
+}
+
+// misled reports whether a former master has had stale gossip since it stepped down.
+//
+// The heir's last message as a replica can arrive after its first as the master. Redis 8.8
+// logs that it ignores the message, yet takes each node for the other's replica, and can
+// follow that circle for ever. github.com/valkey-io/valkey/issues/1015 describes the race.
+func (n *node) misled() bool {
+	_, since, _ := strings.Cut(n.log(), "Reconfiguring myself as a replica")
+	return strings.Contains(since, "Ignore stale message")
 }
 
 func matches(ranges []redis.ClusterSlot, owners *[slotCount]int, shards []shard) bool {
@@ -176,10 +198,10 @@ func (c *Cluster) Failover() {
 		}
 		require.NoError(c.t, sh.promoteReplica())
 		c.deployment.promoted(i)
-		if sh.master.responsive() {
-			require.NoError(c.t, sh.master.awaitDemotion())
-		}
 		require.NoError(c.t, c.deployment.awaitCluster(&c.owners))
+		if sh.master.misled() {
+			c.t.Logf("stale gossip misled %s as it stepped down", sh.master.addr())
+		}
 	}
 }
 
@@ -200,24 +222,6 @@ func (sh shard) promoteReplica() error {
 				return err
 			}
 			asked = time.Now()
-		}
-		return pending
-	})
-}
-
-// awaitDemotion returns when a former master is a replica, or has been killed as beyond help.
-//
-// The heir's last gossip as a replica can arrive after its first as the master. Redis 8.8
-// logs that it ignores the message, yet takes each node for the other's replica, and can
-// follow that circle for ever. github.com/valkey-io/valkey/issues/1015 describes the race.
-func (n *node) awaitDemotion() error {
-	return await(n.addr()+" to step down", func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		pending := expect("role:slave")(n.admin.Info(ctx, "replication").Result())
-		if strings.Contains(n.log(), "Ignore stale message") {
-			n.kill()
-			return nil
 		}
 		return pending
 	})
